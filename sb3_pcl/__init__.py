@@ -1,0 +1,1 @@
+"""Path Consistency Learning for Stable-Baselines3."""
