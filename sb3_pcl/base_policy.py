@@ -1,0 +1,187 @@
+"""What every policy here shares: its spaces, and the way from an observation to an action."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_pcl.actions import ActionCodec
+from sb3_pcl.distributions import Cells, Choices, Levels
+from sb3_pcl.encoder import ObservationEncoder
+from sb3_pcl.networks import QuickModule, Tower
+from sb3_pcl.observations import ObservationLayout
+from sb3_pcl.storage import PathOrFile, atomic_write
+
+NetArch = Sequence[int] | dict[str, Sequence[int]]
+
+
+class LevelsPolicy(QuickModule, BasePolicy):
+    """A policy over any action space. A subclass builds the network and turns encoded observations into logits.
+
+    :param net_arch: Hidden widths. ``dict(pi=[...], vf=[...])`` gives pi and V a trunk each.
+    :param activation_fn: The activation after each hidden layer.
+    :param layer_norm: Whether a LayerNorm precedes each activation.
+    :param dropout: The share of hidden units dropped while training.
+    :param features_extractor_class: SB3's feature extractor. The default suits the policy's name.
+    :param features_extractor_kwargs: Its arguments.
+    :param share_features_extractor: Whether pi and V use the same one.
+    :param standardize_observations: Whether Box observations that are not images are centred and scaled by running
+        statistics. By default they are, unless a custom feature extractor may need their raw values.
+    :param normalize_images: Whether images are divided by 255.
+    :param optimizer_class: The optimizer. One that has a fused form uses it.
+    :param optimizer_kwargs: Its arguments.
+    """
+
+    default_extractor: type[BaseFeaturesExtractor] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: NetArch | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        layer_norm: bool = True,
+        dropout: float = 0.0,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        share_features_extractor: bool = True,
+        standardize_observations: bool | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        layout = ObservationLayout(observation_space)
+        if features_extractor_class is None:
+            features_extractor_class = self.default_extractor if layout.keys is None else CombinedExtractor
+        if features_extractor_class is CombinedExtractor and layout.keys is None:
+            raise ValueError(
+                f"MultiInputPolicy needs Dict or Tuple observations. Use MlpPolicy for {observation_space}."
+            )
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class,
+            dict(features_extractor_kwargs or {}),
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=dict(optimizer_kwargs or {}),
+        )
+        if standardize_observations is None:
+            standardize_observations = features_extractor_class in (FlattenExtractor, CombinedExtractor)
+        self.layout, self.codec = layout, ActionCodec(action_space)
+        self.encoder = ObservationEncoder(layout, standardize_observations, normalize_images)
+        choices = self.codec.choices
+        self.distribution: Levels = Cells(self.codec.dimensions) if choices is None else Choices(choices)
+        self.net_arch = self._default_net_arch() if net_arch is None else _checked_net_arch(net_arch)
+        self.activation_fn, self.layer_norm, self.dropout = activation_fn, layer_norm, dropout
+        self.share_features_extractor = share_features_extractor
+        self.standardize_observations = standardize_observations
+
+        trained = self._build()
+        fused = {"fused": True} if optimizer_class in (th.optim.Adam, th.optim.AdamW) else {}
+        if self.optimizer_kwargs.keys() & {"foreach", "differentiable"}:
+            fused = {}
+        arguments = {"lr": lr_schedule(1), **fused, **self.optimizer_kwargs}
+        self.optimizer = optimizer_class(trained.parameters(), **arguments)  # type: ignore[arg-type]
+        self._anchor = [next(trained.parameters())]  # in a list, so that it is not registered twice
+        self.train(False)
+
+    def _default_net_arch(self) -> NetArch:
+        raise NotImplementedError
+
+    def _build(self) -> nn.Module:
+        """Create the networks, and return the one to optimise."""
+        raise NotImplementedError
+
+    def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
+        """Logits ``(batch, dimensions, levels)`` for encoded observations, as ``predict`` or the collector uses them."""
+        raise NotImplementedError
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        return self.features_extractor_class(self.encoder.space, **self.features_extractor_kwargs)
+
+    def make_tower(self, inputs: int, widths: Sequence[int], outputs: int) -> Tower:
+        return Tower(inputs, widths, outputs, self.activation_fn, self.layer_norm, self.dropout)
+
+    @property
+    def device(self) -> th.device:
+        return self._anchor[0].device
+
+    def encode(self, observation: PyTorchObs) -> Any:
+        """A feature extractor's input, from a batch of observations as tensors."""
+        return self.encoder.forward(self.layout.split(observation))
+
+    def act(
+        self, parts: list[np.ndarray], deterministic: bool = False, random_share: float | None = None
+    ) -> np.ndarray:
+        """Actions in the network's units. The caller turns gradients off.
+
+        :param random_share: If given, explore: act with the newest weights, and this often uniformly at random.
+        """
+        device = self.device
+        inputs = self.encoder.forward([th.from_numpy(part).to(device) for part in parts])
+        logits = self.logits(inputs, exploring=random_share is not None)
+        if deterministic:
+            return self.distribution.mode(logits).cpu().numpy()
+        return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        if self.training:
+            self.set_training_mode(False)
+        parts, batched = self.layout.as_batch(observation)
+        with th.inference_mode():
+            actions = self.codec.decode(self.act(parts, deterministic))
+        return (actions if batched else actions.squeeze(0)), state
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        parts = [part.cpu().numpy() for part in self.layout.split(observation)]
+        with th.no_grad():
+            return th.as_tensor(self.codec.decode(self.act(parts, deterministic)), device=self.device)
+
+    def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        """Actions in the user's units, for a batch of observations as tensors."""
+        return self._predict(observation, deterministic)
+
+    def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
+        parts, batched = self.layout.as_batch(observation)
+        return self.layout.join([th.as_tensor(part, device=self.device) for part in parts]), batched
+
+    def log_prob_and_entropy(self, observation: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """log pi of actions in the user's units, and the entropy; for a Box, of the density in those units."""
+        log_probs = self.logits(self.encode(observation)).log_softmax(2)
+        encoded = th.as_tensor(self.codec.encode(actions.detach().cpu().numpy()), device=self.device)
+        stretch = float(np.log(self.codec.unit).sum()) if self.codec.choices is None else 0.0
+        return self.distribution.log_prob(log_probs, encoded) - stretch, self.distribution.entropy(log_probs) + stretch
+
+    def save(self, path: PathOrFile) -> None:
+        with atomic_write(path, "") as file:
+            super().save(file)  # type: ignore[arg-type]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = inspect.signature(LevelsPolicy).parameters.keys() - {"lr_schedule"}
+        return {name: getattr(self, name) for name in names} | {"lr_schedule": self._dummy_schedule}
+
+
+def _checked_net_arch(net_arch: NetArch) -> NetArch:
+    if isinstance(net_arch, dict):
+        if unknown := net_arch.keys() - {"pi", "vf"}:
+            raise ValueError(f"net_arch takes the keys 'pi' and 'vf', not {sorted(unknown)}.")
+        for widths in net_arch.values():
+            _checked_net_arch(widths)
+    elif not isinstance(net_arch, Sequence) or not all(isinstance(n, int | np.integer) and n > 0 for n in net_arch):
+        raise ValueError(f"net_arch must be a list of positive widths or dict(pi=[...], vf=[...]), not {net_arch!r}.")
+    return net_arch

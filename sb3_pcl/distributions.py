@@ -1,0 +1,132 @@
+"""One action distribution for every space: a product of categoricals over *levels*.
+
+A discrete dimension's levels are its choices. A Box dimension's are equal cells of [-1, 1], with a smooth energy
+across them and a uniform density inside each, so the log-density is exact, and finite on the bounds.
+
+Shapes: energies and log-probabilities are ``(batch, dimensions, levels)``; actions are ``(batch, dimensions)``.
+"""
+
+import math
+import os
+
+import numpy as np
+import torch as th
+from torch import nn
+
+# Added to the logit of a level that does not exist. Finite, so that 0 * log 0 is 0.
+IMPOSSIBLE = -1e9
+
+
+class Levels(nn.Module):
+    """What both kinds of space share. The distribution holds no state: energies come in, results go out."""
+
+    #: How many numbers the network must supply.
+    inputs: int
+    #: The entropy of the uniform policy.
+    max_entropy: float
+    #: The fall in entropy that counts as going from uniform to decided.
+    entropy_range: float
+    #: The log of the volume of one combination of levels: 0 for discrete actions.
+    log_volume: float = 0.0
+
+    def energies(self, outputs: th.Tensor) -> th.Tensor:
+        """Arrange the network's ``(batch, inputs)`` outputs by dimension and level."""
+        raise NotImplementedError
+
+    def level_of(self, actions: th.Tensor) -> th.Tensor:
+        raise NotImplementedError
+
+    def mode(self, logits: th.Tensor) -> th.Tensor:
+        """The likeliest action."""
+        raise NotImplementedError
+
+    def sample(self, logits: np.ndarray, random_share: float = 0.0) -> np.ndarray:
+        """Draw actions by the Gumbel-max trick. NumPy does this for one row ten times faster than torch.
+
+        :param random_share: How often a row's action is uniform over the possible ones instead.
+        """
+        for row in logits:
+            if np.random.random() < random_share:
+                row[row > IMPOSSIBLE / 2] = 0
+        return (logits + np.random.gumbel(size=logits.shape)).argmax(-1)
+
+    def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """log pi of each action, ``(batch,)``: a log-density for a Box."""
+        total = log_probs.gather(2, self.level_of(actions).unsqueeze(2)).sum((1, 2))
+        return total - self.log_volume if self.log_volume else total
+
+    def entropy(self, log_probs: th.Tensor) -> th.Tensor:
+        """The entropy of each row, ``(batch,)``: differential for a Box."""
+        return self.log_volume - (log_probs.exp() * log_probs).sum((1, 2))
+
+    def randomness(self, entropy: float) -> float:
+        """An entropy on a scale that fits every space: 1 for the uniform policy, 0 for a decided one."""
+        return 1 - (self.max_entropy - entropy) / self.entropy_range
+
+
+class Choices(Levels):
+    """Discrete, MultiDiscrete and MultiBinary actions."""
+
+    layout: th.Tensor
+    padding: th.Tensor
+
+    def __init__(self, choices: np.ndarray) -> None:
+        super().__init__()
+        self.inputs = int(choices.sum())
+        self.max_entropy = float(np.log(choices).sum())
+        self.entropy_range = self.max_entropy or 1.0
+        self.shape = (-1, len(choices), int(choices.max()))
+        exists = np.arange(choices.max()) < choices[:, None]
+        self.ragged = not exists.all()
+        self.register_buffer("layout", th.tensor(exists.cumsum().reshape(exists.shape) - 1), persistent=False)
+        self.register_buffer("padding", th.tensor(~exists * IMPOSSIBLE, dtype=th.float32), persistent=False)
+
+    def energies(self, outputs: th.Tensor) -> th.Tensor:
+        return outputs[:, self.layout] + self.padding if self.ragged else outputs.reshape(self.shape)
+
+    def level_of(self, actions: th.Tensor) -> th.Tensor:
+        return actions
+
+    def mode(self, logits: th.Tensor) -> th.Tensor:
+        return logits.argmax(2)
+
+
+class Cells(Levels):
+    """Box actions."""
+
+    COUNT = 32
+    WIDTH = 2 / COUNT
+    basis: th.Tensor
+
+    def __init__(self, dimensions: int) -> None:
+        super().__init__()
+        centres = (th.arange(self.COUNT) + 0.5) * self.WIDTH - 1
+        a, b, c, n = map(float, os.environ.get("BASIS", "1,1,1,9").split(","))
+        knots = th.linspace(-1, 1, int(n))
+        bumps = th.exp(-0.5 * ((centres - knots[:, None]) / (0.7 * (knots[1] - knots[0]))) ** 2)
+        basis = th.cat([a * centres[None], b * centres[None] ** 2, c * bumps])
+        self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
+        self.inputs = dimensions * len(basis)
+        self.shape = (-1, dimensions, len(basis))
+        self.max_entropy = dimensions * math.log(2)
+        self.entropy_range = dimensions * math.log(9)
+        self.log_volume = dimensions * math.log(self.WIDTH)
+
+    def energies(self, outputs: th.Tensor) -> th.Tensor:
+        return outputs.reshape(self.shape) @ self._buffers["basis"]
+
+    def level_of(self, actions: th.Tensor) -> th.Tensor:
+        return ((actions + 1) / self.WIDTH).long().clamp_(0, self.COUNT - 1)
+
+    def sample(self, logits: np.ndarray, random_share: float = 0.0) -> np.ndarray:
+        cells = super().sample(logits, random_share)
+        return (cells + np.random.random(cells.shape)) * self.WIDTH - 1
+
+    def mode(self, logits: th.Tensor) -> th.Tensor:
+        """The top of the parabola through the best cell and its neighbours, kept inside that cell: no rounding."""
+        best = logits.argmax(2, keepdim=True)
+        middle = best.clamp(1, self.COUNT - 2)
+        left, centre, right = (logits.gather(2, middle + side) for side in (-1, 0, 1))
+        # Where the parabola opens upward, the best cell is an outer one and the top runs off to its bound.
+        top = middle + (right - left) / (2 * (2 * centre - left - right)).clamp(min=1e-12)
+        return ((top.clamp(best - 0.5, best + 0.5) + 0.5) * self.WIDTH - 1).squeeze(2)

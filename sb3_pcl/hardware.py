@@ -1,0 +1,27 @@
+"""Where a network runs fastest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch as th
+from torch import nn
+
+# Below this many weights, launching a kernel or waking a thread costs more than the arithmetic it takes over.
+_SMALL = 200_000
+
+
+def is_small(network: nn.Module) -> bool:
+    """Whether one CPU thread is the fastest place for this network."""
+    convolves = any(isinstance(module, nn.Conv2d | nn.Conv3d) for module in network.modules())
+    return not convolves and sum(parameter.numel() for parameter in network.parameters()) < _SMALL
+
+
+@contextmanager
+def threads_for(network: nn.Module) -> Iterator[None]:
+    """Hold torch to one thread while a small network trains."""
+    threads = th.get_num_threads()
+    th.set_num_threads(1 if is_small(network) else threads)
+    try:
+        yield
+    finally:
+        th.set_num_threads(threads)

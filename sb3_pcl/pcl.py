@@ -1,0 +1,352 @@
+"""Path Consistency Learning."""
+
+from typing import Any, ClassVar, TypeVar
+
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import (
+    GymEnv,
+    MaybeCallback,
+    RolloutReturn,
+    Schedule,
+    TrainFreq,
+    TrainFrequencyUnit,
+)
+from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pcl import arguments
+from sb3_pcl.buffer import Batch, TrajectoryBuffer
+from sb3_pcl.calibration import X
+from sb3_pcl.collector import Collector
+from sb3_pcl.hardware import threads_for
+from sb3_pcl.observer import Observer
+from sb3_pcl.optimizing import descend
+from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
+from sb3_pcl.saving import SavedSafely
+from sb3_pcl.storage import PathOrFile
+from sb3_pcl.trajectories import load_trajectories, save_trajectories
+from sb3_pcl.update import Objective, path_residuals
+
+SelfPCL = TypeVar("SelfPCL", bound="PCL")
+
+_TRANSITIONS_PER_UPDATE = int(X("TPU", 8))
+# A model that has lost its buffer learns at full speed again once this many steps are back in it.
+_REFILLED = X("REFILL", 10_000)
+
+_LEAST = {"buffer_size": 1, "learning_starts": 0, "batch_size": 1, "gradient_steps": -1, "path_length": 1}
+_OPTIONAL_LEAST = {"replay_episodes": 0}
+_INTERVALS = {
+    "tau": "(0, 1]",
+    "gamma": "[0, 1]",
+    "trust": "[0, 1)",
+    "priority_strength": "[0, 50]",
+    "priority_correction": "[0, 1]",
+    "fresh_share": "[0, 1]",
+    "fresh_age": "(0, inf)",
+    "random_share": "[0, 1]",
+    "averaging": "[0, 1]",
+}
+_OPTIONAL_INTERVALS = {"trace_decay": "[0, 1]", "max_grad_norm": "(0, inf)"}
+
+
+class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
+    """Path Consistency Learning (Nachum et al., 2017), with defaults that need no tuning.
+
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of ``PCLPolicy``.
+    :param env: The environment, or its Gymnasium id.
+    :param learning_rate: A number, a function of the remaining progress, or "auto", which falls as the model ages.
+    :param buffer_size: How many transitions replay keeps. Memory is taken as it fills.
+    :param learning_starts: How many transitions replay must hold before updates begin.
+    :param batch_size: Transitions in an update, rounded up to whole windows of ``path_length``.
+    :param tau: The Polyak rate at which the lagged network follows the live one, each update.
+    :param gamma: The discount factor.
+    :param train_freq: Train every so many vector steps, or ``(n, "episode")``. "auto" trains at a fixed rate of
+        transitions, however many environments supply them.
+    :param gradient_steps: Updates each time. -1 makes one for each transition collected; 0 only collects.
+    :param ent_coef: The temperature. "auto" steers it toward a falling entropy goal. A number or a schedule, in
+        reward units, gives the soft-optimal pi and V for that entropy weight.
+    :param path_length: The longest path, and the length of a replayed window.
+    :param trace_decay: How fast a path fades with each step, on top of how unlikely its action now is. None never
+        fades a path.
+    :param trust: The share of the temperature spent on staying near the lagged policy.
+    :param full_gradient: Send the gradient through every step of a path, as published. That is biased under chance.
+    :param priority_strength: The best episodes are drawn ``exp(priority_strength)`` times as often as the worst.
+        With ``replay_episodes`` it is the paper's alpha, in ``exp(alpha * return)``.
+    :param priority_correction: The exponent of the importance weights: 1 undoes the priorities' bias, 0 keeps it.
+    :param fresh_share: The share of windows drawn by recency instead of by return.
+    :param fresh_age: The mean age of those windows, in transitions.
+    :param replay_episodes: If set, learn from whole episodes as published, not from windows: one update on the newest
+        steps, then one on this many replayed episodes.
+    :param random_share: The share of actions taken uniformly at random while learning.
+    :param averaging: ``predict`` uses the weights averaged over about this share of all updates. 0 uses the newest.
+    :param max_grad_norm: If set, the gradient is clipped to this norm.
+    :param action_noise: SB3 action noise, added to Box actions in [-1, 1].
+    :param replay_buffer_class: A subclass of ``TrajectoryBuffer``.
+    :param replay_buffer_kwargs: Its arguments, such as ``handle_timeout_termination``.
+    :param optimize_memory_usage: Has no effect: each observation is always stored once.
+    :param stats_window_size: How many episodes the logged means cover.
+    :param tensorboard_log: The folder for TensorBoard's files.
+    :param policy_kwargs: The policy's arguments; see ``LevelsPolicy``.
+    :param verbose: 0 is silent; 1 prints the log.
+    :param seed: Seeds the run.
+    :param device: "auto" takes a GPU only for a network large enough to gain from it.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    format_name = "PCL"
+    policy: PCLPolicy
+    replay_buffer: TrajectoryBuffer
+    train_freq: Any
+
+    def __init__(
+        self,
+        policy: str | type[PCLPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule | str = "auto",
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 256,
+        batch_size: int = 128,
+        tau: float = 0.25,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] | str = "auto",
+        gradient_steps: int = 1,
+        ent_coef: float | Schedule | str = "auto",
+        path_length: int = 8,
+        trace_decay: float | None = 0.9,
+        trust: float = 0.8,
+        full_gradient: bool = False,
+        priority_strength: float = 1.0,
+        priority_correction: float = 1.0,
+        fresh_share: float = 0.3,
+        fresh_age: float = 512.0,
+        replay_episodes: int | None = None,
+        random_share: float = 0.05,
+        averaging: float = 0.05,
+        max_grad_norm: float | None = None,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[TrajectoryBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            self._checked_env(env, verbose),
+            learning_rate,  # type: ignore[arg-type]
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,  # type: ignore[arg-type]
+            gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class or TrajectoryBuffer,
+            replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
+            policy_kwargs=dict(policy_kwargs or {}),
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            support_multi_env=True,
+            seed=seed,
+            sde_support=False,
+        )
+        self.ent_coef, self.path_length, self.trace_decay = ent_coef, path_length, trace_decay
+        self.trust, self.full_gradient, self.max_grad_norm = trust, full_gradient, max_grad_norm
+        self.priority_strength, self.priority_correction = priority_strength, priority_correction
+        self.fresh_share, self.fresh_age, self.replay_episodes = fresh_share, fresh_age, replay_episodes
+        self.random_share, self.averaging = random_share, averaging
+        self._auto_device = device == "auto"
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        arguments.check_whole_numbers(self, _LEAST, _OPTIONAL_LEAST)
+        arguments.check_numbers(self, _INTERVALS, _OPTIONAL_INTERVALS)
+        arguments.check_subclass("replay_buffer_class", self.replay_buffer_class, TrajectoryBuffer)
+        self._ent_coef_schedule = arguments.schedule("ent_coef", self.ent_coef, "(0, inf)")
+        self._check_setup(PCLPolicy)
+        super()._setup_model()
+        self.replay_buffer.device = self._place(self.policy.live)
+        self._use_buffer(self.replay_buffer)
+        self._training_log: dict[str, float] = {}
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = arguments.schedule("learning_rate", self.learning_rate, "[0, inf)") or _unused_rate
+
+    def _convert_train_freq(self) -> None:
+        if self.train_freq != "auto":
+            self.train_freq = arguments.train_frequency(self.train_freq)
+
+    def _use_buffer(self, buffer: TrajectoryBuffer) -> None:
+        self.replay_buffer, self._observer, self._steps_trained_on = buffer, Observer(buffer), buffer.total
+
+    def learn(
+        self: SelfPCL,
+        total_timesteps: int = 50_000,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 4,
+        tb_log_name: str = "PCL",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfPCL:
+        """Learn from the environment. The default schedules carry on from any earlier call, whatever its budget."""
+        run = self._run(self.replay_buffer, total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        with threads_for(self.policy.live), run as (env, total_timesteps, callback):
+            callback.on_training_start(locals(), globals())
+            train_freq, owed = self.train_freq, 0
+            while self.num_timesteps < total_timesteps:
+                if self.train_freq == "auto":
+                    wanted = min(_TRANSITIONS_PER_UPDATE - owed, total_timesteps - self.num_timesteps)
+                    train_freq = TrainFreq(-(-wanted // env.num_envs), TrainFrequencyUnit.STEP)
+                rollout = self.collect_rollouts(
+                    env, callback, train_freq, self.replay_buffer, log_interval=log_interval
+                )
+                if not rollout.continue_training:
+                    break
+                rounds = 1
+                if self.train_freq == "auto":
+                    rounds, owed = divmod(owed + rollout.episode_timesteps, _TRANSITIONS_PER_UPDATE)
+                updates = rollout.episode_timesteps if self.gradient_steps < 0 else rounds * self.gradient_steps
+                if updates and self.replay_buffer.total > self.learning_starts:
+                    self.train(gradient_steps=updates, batch_size=self.batch_size)
+        self._finish(callback, log_interval)
+        return self
+
+    def collect_rollouts(  # type: ignore[override]
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: TrajectoryBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """Collect with the policy. An untrained one is uniform, so there is no separate warm-up to repeat."""
+        steps, episodes = train_freq.frequency, None
+        if train_freq.unit is TrainFrequencyUnit.EPISODE:  # still within the budget: an episode may never end
+            steps, episodes = -((self.num_timesteps - self._total_timesteps) // env.num_envs), train_freq.frequency
+        rollout = self._collect(env, callback, replay_buffer, steps, episodes, self.random_share, log_interval)
+        self.policy.calibration.age += rollout.episode_timesteps
+        return rollout
+
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        policy, calibration = self.policy, self.policy.calibration
+        self._observer.catch_up(policy, calibration, self.gamma, self._vec_normalize_env)
+        rate = self._learning_rate()
+        update_learning_rate(policy.optimizer, rate)
+        if self._ent_coef_schedule is not None:
+            calibration.fix_temperature(self._ent_coef_schedule(self._current_progress_remaining), self.trust)
+        policy.set_live_mode(training=True)
+        for _ in range(gradient_steps):
+            for batch in self._batches(batch_size):
+                self._update(batch)
+        policy.set_live_mode(training=False)
+        self._steps_trained_on = self.replay_buffer.total
+        self._training_log["learning_rate"] = rate
+        self._record_training()
+
+    def _batches(self, batch_size: int) -> list[Batch]:
+        buffer, env = self.replay_buffer, self._vec_normalize_env
+        strength, correction = self.priority_strength, self.priority_correction
+        if self.replay_episodes is None:
+            windows = buffer.sample(
+                batch_size,
+                env,
+                path_length=self.path_length,
+                priority_strength=strength,
+                priority_correction=correction,
+                fresh_share=self.fresh_share,
+                fresh_age=self.fresh_age,
+            )
+            return [windows]
+        fresh = (
+            [buffer.between(self._steps_trained_on, buffer.total, env)] if buffer.total > self._steps_trained_on else []
+        )
+        replayed = (
+            [buffer.sample_episodes(self.replay_episodes, env, strength, correction)] if self.replay_episodes else []
+        )
+        return fresh + replayed
+
+    def _update(self, batch: Batch) -> None:
+        policy, calibration, steered = self.policy, self.policy.calibration, self._ent_coef_schedule is None
+        objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, steered)
+        residuals, values, entropy = path_residuals(policy, batch, objective)
+        loss = descend(
+            policy.optimizer, (batch.weights / len(residuals)).dot(residuals * residuals), self.max_grad_norm
+        )
+        self._n_updates += 1
+        calibration.updates += 1
+        policy.follow_live(lagged_rate=self.tau, average_rate=1 / (1 + self.averaging * calibration.updates))
+        if steered:
+            calibration.steer_temperature(policy.distribution.randomness(entropy))
+        self._training_log.update(
+            loss=loss,
+            entropy=entropy,
+            temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
+            value=values.mean().item() * calibration.scale,
+            reward_scale=calibration.scale,
+        )
+
+    def _learning_rate(self) -> float:
+        if self.lr_schedule is not _unused_rate:
+            return self.lr_schedule(self._current_progress_remaining)
+        # A model loaded without its buffer would forget all but its few new steps.
+        calibration = self.policy.calibration
+        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED)) ** X(
+            "RP", 1
+        )
+
+    def _record_training(self) -> None:
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, value in self._training_log.items():
+            self.logger.record(f"train/{name}", value)
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
+        save_trajectories(path, self.replay_buffer.trajectories(), self.observation_space, self.action_space)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Replace the buffer with a saved one, whole, even if it is larger than ``buffer_size``.
+
+        :param truncate_last_traj: Has no effect: an unfinished episode is always cut, and bootstraps.
+        """
+        trajectories, *spaces = load_trajectories(path)
+        for kind, saved, own in zip(
+            ("observation", "action"), spaces, (self.observation_space, self.action_space), strict=True
+        ):
+            if saved != own:
+                raise ValueError(f"The buffer's {kind} space is {saved}, but this model's is {own}.")
+        buffer = type(self.replay_buffer)(
+            self.buffer_size, *spaces, device=self.device, n_envs=self.n_envs, **self.replay_buffer_kwargs
+        )
+        buffer.add_trajectories(trajectories)
+        self._use_buffer(buffer)
+
+    def _excluded_save_params(self) -> list[str]:
+        derived = ["lr_schedule", "_ent_coef_schedule", "_observer", "_steps_trained_on", "_training_log"]
+        return [*super()._excluded_save_params(), *derived]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+
+def _unused_rate(progress_remaining: float) -> float:
+    """Stands for ``learning_rate="auto"``, which follows the model's age and is set before each update."""
+    return 0.0

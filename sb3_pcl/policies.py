@@ -1,0 +1,113 @@
+"""PCL's policies: pi and V."""
+
+import copy
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_pcl.base_policy import LevelsPolicy, NetArch
+from sb3_pcl.calibration import Calibration, X
+from sb3_pcl.networks import PiVNetwork
+
+# How far a unit of each head moves V and the advantage, in units of the reward scale.
+_VALUE_GAIN, _ADVANTAGE_GAIN = X("VG", 0.3), X("AG", 0.2)
+
+
+class PCLPolicy(LevelsPolicy):
+    """pi and V, with ``Q = V + T log pi``. The policy head is an advantage, so changing T barely moves Q.
+
+    It holds three copies of one network: ``live`` is trained and explores, ``lagged`` supplies the targets, and
+    ``average`` answers ``predict``, ``predict_values`` and ``evaluate_actions``.
+    """
+
+    def _default_net_arch(self) -> NetArch:
+        return [] if self.features_extractor_class is NatureCNN else [int(X("W", 128)), int(X("W2", X("W", 128)))]
+
+    def _build(self) -> nn.Module:
+        self.calibration = Calibration()
+        self.live = PiVNetwork(
+            self.make_features_extractor,
+            self.share_features_extractor,
+            self.net_arch,
+            self.make_tower,
+            self.distribution.inputs,
+        )
+        self.lagged = copy.deepcopy(self.live).requires_grad_(False)
+        self.average = copy.deepcopy(self.live).requires_grad_(False)
+        # Buffers too: BatchNorm's statistics must follow the weights.
+        self._tensor_owners = [
+            [
+                (store, name)
+                for module in network.modules()
+                for store in (module._parameters, module._buffers)
+                for name, tensor in store.items()
+                if tensor is not None and tensor.is_floating_point()
+            ]
+            for network in (self.live, self.lagged, self.average)
+        ]
+        stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN)
+        self._has_modes = self.dropout > 0 or not stock_extractor
+        return self.live
+
+    def set_live_mode(self, training: bool) -> None:
+        """Switch the live network's dropout and BatchNorm. That is slow, so it is skipped where there can be none."""
+        if self._has_modes:
+            self.live.train(training)
+
+    @th.no_grad()
+    def follow_live(self, lagged_rate: float, average_rate: float) -> None:
+        """Move the lagged and the average network toward the live one."""
+        live, lagged, average = ([store[name] for store, name in owners] for owners in self._tensor_owners)
+        th._foreach_lerp_(lagged, live, lagged_rate)
+        th._foreach_lerp_(average, live, average_rate)
+
+    @property
+    def features_extractor(self) -> Any:  # type: ignore[override]
+        return self.live.extractor
+
+    @features_extractor.setter
+    def features_extractor(self, unset: None) -> None:
+        """SB3's constructor assigns None here."""
+
+    def train(self, mode: bool = True) -> "PCLPolicy":
+        super().train(mode)
+        self.lagged.eval()
+        self.average.eval()
+        return self
+
+    def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
+        return self._logits((self.live if exploring else self.average).policy_outputs(inputs))
+
+    def _logits(self, outputs: th.Tensor) -> th.Tensor:
+        return self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
+
+    def log_probs_and_values(self, network: PiVNetwork, inputs: Any) -> tuple[th.Tensor, th.Tensor]:
+        """One network's log-probabilities of every level, and its V in units of the reward scale."""
+        outputs, values = network.forward(inputs)
+        return self._logits(outputs).log_softmax(2), values * _VALUE_GAIN
+
+    def predict_values(self, obs: PyTorchObs) -> th.Tensor:
+        """V in reward units, ``(batch, 1)``."""
+        return self.log_probs_and_values(self.average, self.encode(obs))[1].unsqueeze(1) * self.calibration.scale
+
+    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """V, log pi of the actions, and the entropy, as SB3's actor-critic policies return them."""
+        return self.predict_values(obs), *self.log_prob_and_entropy(obs, actions)
+
+
+MlpPolicy = PCLPolicy
+
+
+class CnnPolicy(PCLPolicy):
+    """For images."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(PCLPolicy):
+    """For Dict and Tuple observations."""
+
+    default_extractor = CombinedExtractor

@@ -1,0 +1,49 @@
+"""Trajectories as plain arrays, and their file format."""
+
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_pcl.observations import ObservationLayout
+from sb3_pcl.storage import PathOrFile, load_archive, save_archive, space_from_json, space_to_json
+
+BUFFER_FORMAT_VERSION = 1
+_KIND = "replay buffer"
+# SB3 and RL Zoo name a buffer's file *.pkl, and look for it under that name.
+_SUFFIX = ".pkl"
+
+
+class Trajectories(NamedTuple):
+    """Episodes laid end to end. One of T steps has T + 1 observations."""
+
+    observations: np.ndarray | dict[str, np.ndarray]  # (steps + episodes, ...)
+    actions: np.ndarray  # (steps, action dimensions), in the network's units
+    rewards: np.ndarray  # (steps,)
+    lengths: np.ndarray  # (episodes,)
+    terminated: np.ndarray  # (episodes,); False means that the last observation still has a value
+
+
+def observation_rows(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each step's observation is, and where each episode's final one is."""
+    episodes = np.arange(len(lengths))
+    return np.arange(lengths.sum()) + np.repeat(episodes, lengths), np.cumsum(lengths) + episodes
+
+
+def save_trajectories(
+    target: PathOrFile, trajectories: Trajectories, observation_space: spaces.Space, action_space: spaces.Space
+) -> None:
+    arrays = trajectories._asdict()
+    for number, part in enumerate(ObservationLayout(observation_space).split(arrays.pop("observations"))):
+        arrays[f"observations.{number}"] = part
+    header = {"observation_space": space_to_json(observation_space), "action_space": space_to_json(action_space)}
+    save_archive(target, _SUFFIX, _KIND, BUFFER_FORMAT_VERSION, header, arrays)
+
+
+def load_trajectories(source: PathOrFile) -> tuple[Trajectories, spaces.Space, spaces.Space]:
+    """Read a saved buffer: its trajectories, observation space and action space."""
+    header, arrays = load_archive(source, _SUFFIX, _KIND, BUFFER_FORMAT_VERSION)
+    observation_space = space_from_json(header["observation_space"])
+    layout = ObservationLayout(observation_space)
+    observations = layout.join([arrays.pop(f"observations.{number}") for number in range(len(layout.spaces))])
+    return Trajectories(observations, **arrays), observation_space, space_from_json(header["action_space"])

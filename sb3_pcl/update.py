@@ -1,0 +1,68 @@
+"""PCL's residual: how far a policy is from path consistency on a batch of steps."""
+
+from typing import Any, NamedTuple
+
+import torch as th
+
+from sb3_pcl.buffer import Batch
+from sb3_pcl.consistency import path_sums
+from sb3_pcl.policies import PCLPolicy
+
+
+class Objective(NamedTuple):
+    """What the loss depends on besides the policy and the batch. See ``PCL`` for the fields it shares."""
+
+    gamma: float
+    path_length: int
+    trace_decay: float | None
+    trust: float
+    full_gradient: bool
+    #: Whether the mean entropy bonus is taken off each reward, so that it does not pay the agent to dawdle.
+    centre_entropy: bool
+
+
+class Residuals(NamedTuple):
+    residuals: th.Tensor  # (N,) in units of the reward scale
+    values: th.Tensor  # (N,) likewise
+    entropy: float  # the mean over the batch
+
+
+def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Residuals:
+    """The inconsistency of the path that starts at each step: a discounted sum of one-step errors along links.
+
+    ``e_t = r_t + k T log pi_lagged(a_t|s_t) - (1 - k) T H + gamma V(s_{t+1}) - V(s_t) - T log pi(a_t|s_t)``
+
+    With ``full_gradient`` every V and pi is the live network's. Otherwise only the first step's ``V + T log pi`` is,
+    and the rest is the lagged network's, so that luck further along the path cannot bias the gradient.
+    """
+    count, distribution, trust = len(batch.rewards), policy.distribution, objective.trust
+    temperature, scale = policy.calibration.temperature, policy.calibration.scale
+    inputs = policy.encoder.forward(batch.observations)
+
+    def evaluate(network: Any, rows: Any) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
+        log_probs, values = policy.log_probs_and_values(network, rows)
+        own_values = values
+        if len(values) > count:
+            log_probs, own_values = log_probs[:count], values[:count]
+        log_pi = distribution.log_prob(log_probs, batch.actions)
+        return log_probs, log_pi, values, own_values.add(log_pi, alpha=temperature)
+
+    log_probs, lagged_log_pi, values, q = evaluate(policy.lagged, inputs)
+    entropy = distribution.entropy(log_probs).mean().item()
+    if objective.full_gradient:
+        _, _, values, q = evaluate(policy.live, inputs)
+    rewards = (batch.rewards / scale).add_(lagged_log_pi, alpha=trust * temperature)
+    if objective.centre_entropy:
+        rewards -= (1 - trust) * temperature * entropy
+    errors = rewards.addcmul(batch.alive, values.index_select(0, batch.successors), value=objective.gamma) - q
+
+    links = batch.linked * objective.gamma
+    if objective.trace_decay is not None:
+        # A path fades where the next action is one that the policy would no longer take.
+        regret = lagged_log_pi - log_probs.amax(2).sum(1)
+        links *= regret.add_(distribution.log_volume).div_(log_probs.shape[1]).exp_().roll(-1) * objective.trace_decay
+    residuals = path_sums(errors, links, objective.path_length)
+    if not objective.full_gradient:
+        own_rows = policy.layout.join([part[:count] for part in policy.layout.split(inputs)])
+        residuals = (residuals + q) - evaluate(policy.live, own_rows)[3]
+    return Residuals(residuals, values[:count], entropy)
