@@ -131,7 +131,7 @@ class Labels:
             raise ValueError("The observation's columns must each hold one value, or all hold equally many.")
         members = unflatten(np.concatenate(blocks, axis=-1), space)
         dtypes = {key: part.dtype for key, part in space.items()} if isinstance(space, spaces.Dict) else space.dtype
-        return map_parts(np.ndarray.astype, members, dtypes)
+        return map_parts(_cast, members, dtypes)
 
     def _is_encoded(self, observation: Any, space: spaces.Space) -> bool:
         if isinstance(space, spaces.Dict):
@@ -187,6 +187,13 @@ class Labels:
         if not np.isfinite(numbers).all():
             raise ValueError(f"Column {name!r} holds a value that is missing or not finite.")
         return numbers[..., None]
+
+
+def _cast(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    cast = numbers.astype(dtype)
+    if dtype.kind != "f" and (cast != numbers).any():
+        raise ValueError(f"The observation {numbers} must hold whole numbers, as its space does.")
+    return cast
 
 
 def _nested_cell(row: Any, name: str) -> np.ndarray | None:

@@ -28,10 +28,11 @@ def refuse(bad: np.ndarray, locate: Locate, problem: str, values: np.ndarray | N
     flat = bad.reshape(len(bad), -1)
     rows = np.flatnonzero(flat.any(axis=1))
     position = int(flat[rows[0]].argmax())
+    named = rows[flat[rows, position]][:_ROWS_NAMED]
     if values is not None:
         problem = problem.replace("{}", str(np.ravel(values[rows[0]])[position]), 1)
-    total = f" ({counted(len(rows), 'row')} in all)" if len(rows) > 1 else ""
-    raise ValueError(f"{locate(rows[flat[rows, position]][:_ROWS_NAMED], position)}{total}: {problem}")
+    total = f" ({counted(len(rows), 'row')} in all)" if len(rows) > len(named) else ""
+    raise ValueError(f"{locate(named, position)}{total}: {problem}")
 
 
 def supported_space(space: spaces.Space, role: str) -> spaces.Space:

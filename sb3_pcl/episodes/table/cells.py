@@ -8,26 +8,29 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from sb3_pcl.episodes.inference import Column, Text
 from sb3_pcl.episodes.labels import LIST_ITEM, fold
-from sb3_pcl.episodes.table.files import Sheet, literal
+from sb3_pcl.episodes.table.files import WHITESPACE, Sheet, literal
 
-Kind = Literal["float", "double", "flag", "time", "text"]
+Kind = Literal["float", "double", "whole", "flag", "time", "text"]
+"""A "whole" column is expected to hold small whole numbers, and is read as a "float" one to save memory."""
 BAD_FLAG = 2
 MAX_LIST = 4096
+MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat")
 
 _SAMPLE = 1000
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat")
-_TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+_NUMBER_WORDS = dict.fromkeys(MISSING, "nan") | {"true": "1", "false": "0"}
+_FLAG_WORDS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n", *MISSING), 0)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false")
+_SMALL_INTEGER = re.compile(r"-?\d{1,6}(\.0)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")
-_LIST = re.compile(r"[\[(].*[\])]", re.DOTALL)
+_LIST = re.compile(r"\[.*\]|\(.*,(\s.*)?\)", re.DOTALL)  # but not (5), which is an accountant's -5
 _PLAIN_LIST = re.compile(r"\[[^\s,;\[\]()]+(, ?[^\s,;\[\]()]+)+\]")
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
 _TIME_TYPE = re.compile(r"DATE|TIME.*|INTERVAL")
@@ -58,6 +61,10 @@ class Field:
         return all(_NUMBER.fullmatch(cell) for cell in self.sample)
 
     @property
+    def holds_small_integers(self) -> bool:
+        return not self.in_list and all(_SMALL_INTEGER.fullmatch(cell) for cell in self.sample)
+
+    @property
     def resembles_numbers(self) -> bool:
         """True for text such as "12 kg", "1,234.5" or a date."""
         return all(_STARTS_AS_NUMBER.match(cell) for cell in self.sample)
@@ -79,7 +86,7 @@ class Cells:
         samples = sheet.query(f"SELECT {texts} FROM sheet LIMIT {_SAMPLE}").values()
         self.fields: dict[str, list[Field]] = {}
         for (name, sql, kind), cells in zip(used, samples, strict=True):
-            sample = tuple(cell for cell in map(fold, dict.fromkeys(cells)) if cell not in _MISSING)
+            sample = tuple(cell for cell in map(fold, dict.fromkeys(cells)) if cell not in MISSING)
             self.fields[name] = self._expand(Field(name, sql, kind, sample))
         self.decimal = decimal or ("," if self._has_decimal_commas() else ".")
 
@@ -106,7 +113,7 @@ class Cells:
                 as_list = f"coalesce(try_cast({text} AS VARCHAR[]), {as_list})"
         name = f"list_{secrets.token_hex(8)}"  # cannot be one of the user's
         self._lists.append(f"{as_list} AS {name}")
-        present = f"{_word(column.sql)} NOT IN {_MISSING}"
+        present = f"{_word(column.sql)} NOT IN {MISSING}"
         return [
             Field(
                 f"{column.name}[{at}]",
@@ -153,7 +160,7 @@ class Cells:
         return {at: list(values[0]) for at, values in zip(texts, found.values(), strict=True)}
 
     def _number(self, field: Field, kind: Kind) -> str:
-        sql, to = field.sql, "FLOAT" if kind == "float" else "DOUBLE"
+        sql, to = field.sql, "FLOAT" if kind in ("float", "whole") else "DOUBLE"
         if kind == "time" and _TIME_TYPE.fullmatch(field.type):
             value = f"epoch({sql})"
         elif kind == "time" and self.time_format:
@@ -167,21 +174,18 @@ class Cells:
             value = f"try_cast(replace(replace({sql}::VARCHAR, '.', '?'), ',', '.') AS {to})"
         else:
             value = f"try_cast({sql}::VARCHAR AS {to})"
-        word = _word(sql)
-        otherwise = (
-            f"CASE WHEN {word} IN {_MISSING} THEN 'nan' WHEN {word} = 'true' THEN '1' WHEN {word} = 'false' THEN '0'"
-        )
-        return f"coalesce({value}, ({otherwise} ELSE 'inf' END)::{to})"
+        return f"coalesce({value}, {_looked_up(_word(sql), _NUMBER_WORDS)}::{to}, 'inf'::{to})"
 
     def _flag(self, field: Field) -> str:
-        number = self._number(field, "double")
-        word = _word(field.sql)
-        usual = f"CASE {field.sql}::VARCHAR WHEN 'false' THEN 0 WHEN 'False' THEN 0 WHEN '0' THEN 0 WHEN '' THEN 0 END"
-        return (
-            f"coalesce({usual}, CASE WHEN {word} IN {_TRUE} THEN 1 WHEN {word} IN {_FALSE + _MISSING} THEN 0 "
-            f"WHEN {number} = 1 THEN 1 WHEN {number} = 0 THEN 0 ELSE {BAD_FLAG} END)::TINYINT"
-        )
+        usual = f"CASE WHEN {field.sql}::VARCHAR IN ('false', 'False', '0', '') THEN 0 END"  # only for speed
+        word, number = _looked_up(_word(field.sql), _FLAG_WORDS), self._number(field, "double")
+        return f"coalesce({usual}, {word}, {_looked_up(number, {0: 0, 1: 1})}, {BAD_FLAG})::TINYINT"
+
+
+def _looked_up(sql: str, table: Mapping[Any, Any]) -> str:
+    """The table's value, or NULL. A CASE would repeat ``sql``, which makes DuckDB work it out for every cell."""
+    return f"({list(table.values())}[list_position({list(table)}, {sql})])"
 
 
 def _word(sql: str) -> str:
-    return f"lower(trim(coalesce({sql}::VARCHAR, '')))"
+    return f"lower(trim(coalesce({sql}::VARCHAR, ''), {WHITESPACE}))"

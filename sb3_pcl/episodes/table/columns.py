@@ -78,8 +78,10 @@ def _paired(observations: list[str], following: list[str]) -> list[str]:
 
 def _find(role: str, wanted: str, names: Sequence[str], source: str) -> list[str]:
     found = matching(wanted, names)
+    if found and wanted not in found and f"{wanted}_1" in names:
+        found = [*found, f"{wanted}_1"]  # how DuckDB renames a column that differs from another only in letter case
     if len(set(found)) > 1 and not _is_pattern(wanted):
-        raise ValueError(f"{source}: {role}={wanted!r} could be any of {found}. Use the exact letter case.")
+        raise ValueError(f"{source}: {role}={wanted!r} could be any of {found}. Use one of these exactly.")
     if found:
         return found
     by_fold = {fold(name): name for name in names}

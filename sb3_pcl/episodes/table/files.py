@@ -7,6 +7,7 @@ as text, and JSON is typed from all of its rows.
 import csv
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,10 +18,17 @@ import numpy as np
 from sb3_pcl.episodes.labels import tidy
 from sb3_pcl.episodes.table.columns import matching, natural_key
 
+WHITESPACE = "' ' || chr(9) || chr(10) || chr(13)"
+MISSHAPEN = (
+    "the row has more or fewer cells than the header. Complete or remove it, and put quotes around any cell that "
+    "holds the separator."
+)
+
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _UNREADABLE = {".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".pkl", ".npz", ".npy", ".feather", ".h5", ".hdf5"}
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100
+_BUFFER_BYTES = 4_000_000  # an eighth of DuckDB's default, and as fast
 _UNUSED = "chr(1)"  # as the text for NULL, it keeps an empty cell apart from one that a short row lacks
 
 
@@ -52,6 +60,7 @@ class Sheet:
     :param first_row: What a person calls its first data row.
     :param size: Its number of rows, or an estimate.
     :param misshapen: SQL that is true for a row with more or fewer cells than the header.
+    :param other_readings: What ``rows`` becomes if DuckDB's error holds a certain phrase.
     """
 
     connection: Any
@@ -61,6 +70,7 @@ class Sheet:
     first_row: int = 1
     size: int = 0
     misshapen: str = "false"
+    other_readings: dict[str, str] = field(default_factory=dict)
 
     def query(self, sql: str) -> dict[str, np.ndarray]:
         """Run SQL in which ``sheet`` is the data rows."""
@@ -69,16 +79,20 @@ class Sheet:
         try:
             return self.connection.execute(f"WITH sheet AS NOT MATERIALIZED (FROM {self.rows}) {sql}").fetchnumpy()
         except duckdb.Error as error:
-            if "quoted new lines" in str(error) and self.rows.endswith("strict_mode=false)"):
-                # Only the serial reader takes line breaks in cells. Strict, or a stray quote would swallow rows.
-                self.rows = self.rows.removesuffix("strict_mode=false)") + "parallel=false)"
-                return self.query(sql)
+            for symptom in self.other_readings:
+                if symptom in str(error):
+                    self.rows = self.other_readings.pop(symptom)
+                    return self.query(sql)
             raise unreadable(self.name, error) from error
 
 
 def unreadable(name: str, error: Exception) -> ValueError:
     reason = " ".join(str(error).split("Possible")[0].split("LINE 1")[0].split())[:400]
     fix = " Save it as UTF-8, or pass encoding='latin-1' or 'utf-16'." if "encod" in reason.lower() else ""
+    if "Expected Number of Columns" in reason:  # DuckDB's count may include a spare column
+        reason, fix = reason.split("Expected Number")[0], f"({MISSHAPEN})"
+    if "unterminated quote" in reason:
+        fix = " Close the quote, or remove it."
     return ValueError(f"Cannot read {name}: {reason}{fix}")
 
 
@@ -131,13 +145,13 @@ def _open_file(connection: Any, path: Path, wanted: Sequence[str], encoding: str
         scan = connection.sql(f"FROM read_json({file}, sample_size=-1, map_inference_threshold=-1)")
         types = ", ".join(f"{literal(name)}: {literal(str(kind))}" for name, kind in _schema(scan))
         return _typed(Sheet(connection, str(path), f"read_json({file}, columns={{{types}}})"))
-    reader = f"read_csv({file}, encoding={literal(encoding)}, auto_detect=false, header=false, nullstr={_UNUSED}"
-    return _open_delimited(connection, path, reader, wanted)
+    reader = f"read_csv({file}, encoding={literal(encoding)}, auto_detect=false, header=false"
+    return _open_delimited(connection, path, f"{reader}, buffer_size={_BUFFER_BYTES}", wanted)
 
 
 def _open_delimited(connection: Any, path: Path, reader: str, wanted: Sequence[str]) -> Sheet:
     """The header is the line that holds most of the wanted names. That also settles the separator."""
-    whole_lines = f"{reader}, delim=chr(2), quote='', columns={{'line': 'VARCHAR'}}, strict_mode=false)"
+    whole_lines = f"{reader}, delim=chr(2), quote='', escape='', columns={{'line': 'VARCHAR'}}, strict_mode=false)"
     lines = [line or "" for (line,) in connection.execute(f"FROM {whole_lines} LIMIT {_HEADER_WITHIN}").fetchall()]
     if not any(line.strip() for line in lines):
         raise ValueError(f"{path} is empty.")
@@ -145,32 +159,57 @@ def _open_delimited(connection: Any, path: Path, reader: str, wanted: Sequence[s
     def candidates() -> Iterator[tuple[int, int, int, str, list[str]]]:
         for number, line in enumerate(lines):
             for separator in _SEPARATORS:
-                cells = csv.reader([line.removeprefix("# ")[: csv.field_size_limit()]], delimiter=separator)
+                text = re.sub(r"^# |[\r\n]", "", line)[: csv.field_size_limit()]
+                cells = csv.reader([text], delimiter=separator)
                 names = [tidy(name) for name in next(cells, [])]
                 found = sum(bool(matching(name, names)) for name in wanted)
                 yield found, -number, len(names), separator, names
                 if found == len(wanted):
                     return
 
-    _, above, width, separator, names = max(candidates())
-    skipped = 1 - above
-    # One column more than the header has, to catch the cells of a row that is too long.
-    types = ", ".join(f"'c{position}': 'VARCHAR'" for position in range(width + 1))
-    dialect = f"""delim={literal(separator)}, quote='"', escape='"', comment='', skip={skipped}"""
-    named = max((position for position, name in enumerate(names) if name), default=0)
-    has_content = f"trim(concat({', '.join(f'c{position}' for position in range(width))})) <> ''"
+    _, minus_line, _, separator, names = max(candidates())
+    skipped = 1 - minus_line
+    if any(line.count('"') % 2 for line in lines[:skipped]):  # DuckDB would skip records where lines were counted
+        raise ValueError(f"{path}: a quoted cell in or above the header spans lines. Put it on one line, or remove it.")
+    reader += f""", delim={literal(separator)}, quote='"', escape='"', comment='', skip={skipped}, nullstr={_UNUSED}"""
+    strict, multiline, lenient = _readings(reader, names)
     return Sheet(
         connection,
         str(path),
-        rows=f"{reader}, {dialect}, columns={{{types}}}, null_padding=true, strict_mode=false)",
+        rows=lenient if any("\n" in line for line in lines) else strict,  # Python's csv on Windows ends lines \r\r\n
         columns=[(name, f"c{position}", "VARCHAR") for position, name in enumerate(names)],
         first_row=skipped + 1,
         size=int(path.stat().st_size / (np.mean([len(line) for line in lines]) + 1)),
-        misshapen=f"CASE WHEN c{named} IS NULL THEN {has_content} ELSE coalesce(c{width}, '') <> '' END",
+        misshapen="misshapen",
+        other_readings={"quoted new lines": multiline, "invalid state": lenient},
+    )
+
+
+def _readings(reader: str, names: list[str]) -> tuple[str, str, str]:
+    """SQL for the rows of a usual file, of one with line breaks in cells, and of one with mixed line ends.
+
+    No mode of DuckDB's takes all three and also refuses a stray quote, which would swallow the rows after it.
+    """
+
+    def rows(width: int, options: str, misshapen: str) -> str:
+        types = ", ".join(f"'c{position}': 'VARCHAR'" for position in range(width))
+        return f"(SELECT *, {misshapen} AS misshapen FROM {reader}, columns={{{types}}}, {options}))"
+
+    width = len(names)
+    last_named = max((position for position, name in enumerate(names) if name), default=0)
+    content = f"trim(concat({', '.join(f'c{position}' for position in range(width))}), {WHITESPACE})"
+    # A column beyond the header's catches the cells of a row that is too long.
+    ragged = f"CASE WHEN c{last_named} IS NULL THEN {content} <> '' ELSE trim(coalesce(c{width}, '')) <> '' END"
+    return (
+        rows(width + 1, "null_padding=true", ragged),
+        rows(width, "null_padding=false", "false"),
+        rows(width + 1, "null_padding=true, strict_mode=false", f"({ragged} OR contains({content}, chr(10)))"),
     )
 
 
 def _open_frame(connection: Any, frame: Any) -> Sheet:
+    if not hasattr(frame, "columns"):
+        raise ValueError(f"source must be a path, a glob, a list of those or a DataFrame, not {type(frame).__name__}.")
     if hasattr(frame, "reset_index"):
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(levels) if levels else frame

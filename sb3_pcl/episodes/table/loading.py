@@ -8,13 +8,12 @@ import numpy as np
 
 from sb3_pcl.episodes.inference import Column, Text, is_empty
 from sb3_pcl.episodes.parts import counted
-from sb3_pcl.episodes.table.cells import BAD_FLAG, Cells, Field, Kind
+from sb3_pcl.episodes.table.cells import BAD_FLAG, MISSING, Cells, Field, Kind
 from sb3_pcl.episodes.table.columns import matching, resolve
-from sb3_pcl.episodes.table.files import Sheet, literal
+from sb3_pcl.episodes.table.files import MISSHAPEN, Sheet, literal
 from sb3_pcl.episodes.validation import Locate, refuse
 
 _FLAGS = ("terminated", "truncated", "action_mask")
-_LARGEST_EXACT = 2**53
 
 
 @dataclass
@@ -67,6 +66,9 @@ class Table:
             numbers = np.sort(origins[sheets == index]) - self.sheet_starts[index] + sheet.first_row
             places.append(f"{sheet.name}, row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}")
         return " and ".join(places) + ("" if column is None else f", column {column!r}")
+
+    def column_locator(self, column: str | None) -> Locate:
+        return lambda rows, _: self.where(rows, column)
 
     def locator(self, role: str) -> Locate:
         return lambda rows, position: self.where(rows, self.names[role][position])
@@ -124,6 +126,7 @@ def load(
     table = Table({}, names_of, sheets, np.array(starts), categories=dict(categories))
     for role, _, _ in entries[0]:
         table.columns.setdefault(role, []).append(join_columns([piece.pop(0) for piece in pieces]))
+    _clear_missing_actions(table)
     _drop_empty_rows(table)
     return table
 
@@ -169,12 +172,13 @@ def _kind(role: str, fields: list[Field], categories: Mapping[str, Any], time_fo
     """How to read a column, given its field in each file."""
     sampled = [entry for entry in fields if entry.sample] or fields
     holds_numbers = any(entry.holds_numbers for entry in sampled)
+    exact: Kind = "whole" if all(entry.holds_small_integers for entry in sampled) else "double"
     if role in _FLAGS:
         return "flag"
     if role == "step":
-        return "double" if holds_numbers and time_format is None else "time"
+        return exact if holds_numbers and time_format is None else "time"
     if role == "episode":
-        return "double" if all(cell.isdecimal() for entry in sampled for cell in entry.sample) else "text"
+        return exact if all(entry.holds_only_numbers for entry in sampled) else "text"
     if role in ("reward", "action_probability"):
         return "float" if role == "reward" else "double"
     name = fields[0].name
@@ -183,7 +187,7 @@ def _kind(role: str, fields: list[Field], categories: Mapping[str, Any], time_fo
         has_words = any(not entry.holds_only_numbers for entry in sampled)
         return "text" if (has_words if listed is None else any(isinstance(one, str) for one in listed)) else "double"
     if holds_numbers:
-        return "double" if role == "action" else "float"
+        return exact if role == "action" else "float"
     if sampled[0].resembles_numbers:
         raise ValueError(
             f"{source}, column {name!r}: values such as {sampled[0].sample[0]!r} are not plain numbers. Remove any "
@@ -199,27 +203,26 @@ def _read_sheet(cells: Cells, entries: list[tuple[str, str, Field]], kinds: list
         [(entry, kind) for (_, _, entry), kind in zip(entries, kinds, strict=True)], max_rows
     )
     here = Table({}, {}, [sheet], np.array([0, len(misshapen)]))
-    refuse(
-        misshapen,
-        lambda rows, _: here.where(rows),
-        "the row has more or fewer cells than the header. Complete or remove it, and put quotes around any cell that "
-        "holds the separator.",
-    )
+    refuse(misshapen, here.column_locator(None), MISSHAPEN)
     for at, ((role, name, entry), kind) in enumerate(zip(entries, kinds, strict=True)):
         column = columns[at]
+        # The first rows chose the kind. If later ones do not fit it, the column is read again.
+        if kind == "whole" and not _is_exact(np.asarray(column)):
+            column = columns[at] = cells.read([(entry, "double")], max_rows)[0][0]
+        if role == "episode" and not isinstance(column, Text) and not _is_exact(column):
+            column = columns[at] = cells.read([(entry, "text")], max_rows)[0][0]
         if isinstance(column, Text):
-            continue
-        if (
-            role == "episode"
-            and ((abs(column) >= _LARGEST_EXACT) | (column != np.rint(column)) & (column == column)).any()
-        ):
-            columns[at] = cells.read([(entry, "text")], max_rows)[0][0]
             continue
         bad = column == BAD_FLAG if kind == "flag" else np.isinf(column)
         if bad.any():
             problem = _explain(cells.text(name, int(bad.argmax())), role, entry, kind, cells.decimal)
-            refuse(bad, lambda rows, _, name=name: here.where(rows, name), problem)  # type: ignore[misc]
+            refuse(bad, here.column_locator(name), problem)
     return columns
+
+
+def _is_exact(column: np.ndarray) -> bool:
+    """Whether the numbers are all whole, and small enough for their type to keep them apart."""
+    return not ((abs(column) >= 2.0 ** np.finfo(column.dtype).nmant) | (np.floor(column) < column)).any()
 
 
 def _explain(cell: str, role: str, entry: Field, kind: Kind, decimal: str) -> str:
@@ -253,6 +256,18 @@ def join_columns(pieces: list[Column]) -> Column:
         codes.append(np.where(piece.codes < 0, -1, piece.codes + len(spellings)))
         spellings += piece.values
     return Text.merged(np.concatenate(codes), spellings)
+
+
+def _clear_missing_actions(table: Table) -> None:
+    """A word such as "none" can be an action's label. Beside an empty reward it is the lack of an action."""
+    no_reward = np.flatnonzero(is_empty(table.columns["reward"][0]))
+    for position, column in enumerate(table.columns["action"]):
+        if isinstance(column, Text) and len(no_reward):
+            words = [code for code, value in enumerate(column.values) if value.lower() in MISSING]
+            column.codes[no_reward[np.isin(column.codes[no_reward], words)]] = -1
+            unused = {code for code in words if not (column.codes == code).any()}
+            spellings = ["" if code in unused else value for code, value in enumerate(column.values)]
+            table.columns["action"][position] = Text.merged(column.codes, spellings)
 
 
 def _drop_empty_rows(table: Table) -> None:

@@ -115,7 +115,7 @@ def from_table(
     rows = Rows(observations, last, ended, steps, state_only=state_only)
     if next_features is not None:
         rows.next_observations = unflatten(next_features, space)
-    fields = assemble(rows, space, lambda rows, _: table.where(rows), table.notes)
+    fields = assemble(rows, space, table.column_locator(None), table.notes)
     _check_continuity(table, fields, last)
     return fields | {
         "action_space": action_space,
