@@ -101,6 +101,14 @@ def test_a_users_environment_is_evaluated_on_schedule_and_an_unsupported_pair_is
     assert "| A2C | defaults | 100 |" in report
 
 
+def test_pcl_gets_its_arguments_and_is_raced_against_a_peer(tmp_path):
+    assert main(command(tmp_path, algos=("pcl", "pcl:no_such_argument=1", "a2c"))) == 1
+    _, pcl, misspelled = stored(tmp_path)
+    assert pcl.curve[-1].steps == 45
+    assert "no_such_argument" in misspelled.reason
+    assert "| PCL: 10 steps" in (tmp_path / "report.md").read_text()
+
+
 def test_a_run_can_stop_once_solved(tmp_path):
     main(command(tmp_path, "--stop-when-solved"))
     assert [point.steps for point in stored(tmp_path)[0].curve] == [10, 20, 30]
