@@ -45,14 +45,12 @@ def check_subclass(name: str, value: Any, parent: type) -> None:
         raise ValueError(f"{name} must be {parent.__name__} or a subclass of it, not {value!r}.")
 
 
-def schedule(name: str, value: Any, interval: str) -> Schedule | None:
-    """A number, a function of the remaining progress or RL Zoo's ``"lin_0.1"`` as a schedule; None for "auto"."""
-    if value == "auto":
-        return None
+def schedule(name: str, value: Any, interval: str) -> Schedule:
+    """A number, a function of the remaining progress or RL Zoo's ``"lin_0.1"`` as a schedule."""
     if isinstance(value, str) and value.startswith("lin_"):
         value = LinearSchedule(number_in(name, float(value.removeprefix("lin_")), interval), 0.0, 1.0)
     elif isinstance(value, str):
-        raise ValueError(f"{name} must be 'auto', a number, a schedule or 'lin_<number>', not {value!r}.")
+        raise ValueError(f"{name} must be a number, a schedule or 'lin_<number>', not {value!r}.")
     result = FloatSchedule(value if callable(value) else number_in(name, value, interval))
     number_in(name, result(1.0), interval)
     return result

@@ -12,6 +12,7 @@ _TEMPERATURE_START, _TEMPERATURE_LIMITS, _TEMPERATURE_RATE = 0.01, (1e-5, X("TMA
 _GOAL_START, _GOAL_END, _GOAL_HALF_LIFE = X("G0", 0.7), X("G1", 0.07), X("GH", 15_000)
 _RATE_START, _RATE_END, _RATE_HALF_LIFE = X("L0", 2e-3), X("L1", 2e-4), X("LH", 30_000)
 _COLDEST = 1e-8
+_OFFLINE_TEMPERATURE, _OFFLINE_AGE, _CAUTIOUS_STEPS = X("OT", 0.01), X("OAGE", 30_000), X("CS", 10_000)
 
 
 class Calibration(nn.Module):
@@ -33,8 +34,10 @@ class Calibration(nn.Module):
         #: Transitions collected, and updates made, over the model's whole life.
         self.age = 0.0
         self.updates = 0.0
+        #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
+        self.caution = 0.0
 
-    _SAVED = ("temperature", "scale", "return_size", "steps_observed", "age", "updates")
+    _SAVED = ("temperature", "scale", "return_size", "steps_observed", "age", "updates", "caution")
     __setattr__ = object.__setattr__  # type: ignore[assignment]  # only floats live here; nn.Module's is slow
 
     def get_extra_state(self) -> th.Tensor:
@@ -42,6 +45,14 @@ class Calibration(nn.Module):
 
     def set_extra_state(self, state: th.Tensor) -> None:
         vars(self).update(zip(self._SAVED, state.tolist(), strict=True))
+
+    def grow_older(self, steps: int) -> None:
+        self.age += steps
+        self.caution = max(self.caution - steps / _CAUTIOUS_STEPS, 0.0)
+
+    def start_offline(self) -> None:
+        """Fix the temperature, and age the model so that it later fine-tunes gently instead of exploring afresh."""
+        self.caution, self.temperature, self.age = 1.0, _OFFLINE_TEMPERATURE, max(self.age, _OFFLINE_AGE)
 
     def observe_returns(self, returns: th.Tensor, steps: int) -> None:
         """Take in returns that stand for ``steps`` new steps."""

@@ -73,7 +73,6 @@ class Collector(BaseAlgorithm):
         policy, action_noise, innermost, n_envs = self.policy, self.action_noise, env.unwrapped, env.num_envs
         layout, codec, no_gradients = policy.layout, policy.codec, th.inference_mode()
         num_collected_steps, num_collected_episodes, continue_training = 0, 0, True
-        callback.on_rollout_start()
         while continue_training and num_collected_steps < steps and num_collected_episodes < (episodes or np.inf):
             if self._last_obs is None or _reset_mark(innermost) is not self._reset_mark:
                 self._restart(env, replay_buffer)
@@ -99,8 +98,6 @@ class Collector(BaseAlgorithm):
                 num_collected_episodes += len(ended)
                 self._end_episodes(ended, log_interval)
         self._current_progress_remaining = max(0.0, 1.0 - self.num_timesteps / (self._total_timesteps or 1))
-        if continue_training:
-            callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, continue_training)
 
     def _store(
@@ -213,13 +210,16 @@ class Collector(BaseAlgorithm):
     def _finish(self, callback: BaseCallback, log_interval: int | None) -> None:
         """End a run. SB3 alone would drop what was logged since the last episode."""
         if log_interval:
-            recorded = [
-                (key, value, self.logger.name_to_excluded[key]) for key, value in self.logger.name_to_value.items()
-            ]
-            self.dump_logs()
-            for entry in recorded:  # programs read logger.name_to_value after learn()
-                self.logger.record(*entry)
+            self._dump_and_keep_logs()
         callback.on_training_end()
+
+    def _dump_and_keep_logs(self) -> None:
+        """Dump the log, but leave ``logger.name_to_value`` filled: programs read it after ``learn``."""
+        logger = self.logger
+        recorded = [(key, value, logger.name_to_excluded[key]) for key, value in logger.name_to_value.items()]
+        self.dump_logs()
+        for entry in recorded:
+            logger.record(*entry)
 
     def _check_wrapper_order(self, env: VecEnv) -> None:
         normalizer = self._vec_normalize_env
@@ -239,7 +239,7 @@ class Collector(BaseAlgorithm):
         super().set_env(env, force_reset or env is not self.env)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_reset_mark", "_auto_device"]
+        return [*super()._excluded_save_params(), "_reset_mark", "_auto_device", "lr_schedule"]
 
 
 def _reset_mark(env: VecEnv) -> Any:

@@ -51,7 +51,7 @@ class Levels(nn.Module):
         return (logits + np.random.gumbel(size=logits.shape)).argmax(-1)
 
     def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        """log pi of each action, ``(batch,)``: a log-density for a Box."""
+        """log pi of each action, ``(len(actions),)``: a log-density for a Box. Further rows are ignored."""
         total = log_probs.gather(2, self.level_of(actions).unsqueeze(2)).sum((1, 2))
         return total - self.log_volume if self.log_volume else total
 
@@ -100,7 +100,7 @@ class Cells(Levels):
 
     def __init__(self, dimensions: int) -> None:
         super().__init__()
-        centres = (th.arange(self.COUNT) + 0.5) * self.WIDTH - 1
+        centres = self.centres()
         a, b, c, n = map(float, os.environ.get("BASIS", "1,1,1,9").split(","))
         knots = th.linspace(-1, 1, int(n))
         bumps = th.exp(-0.5 * ((centres - knots[:, None]) / (0.7 * (knots[1] - knots[0]))) ** 2)
@@ -111,6 +111,10 @@ class Cells(Levels):
         self.max_entropy = dimensions * math.log(2)
         self.entropy_range = dimensions * math.log(9)
         self.log_volume = dimensions * math.log(self.WIDTH)
+
+    @classmethod
+    def centres(cls) -> th.Tensor:
+        return (th.arange(cls.COUNT) + 0.5) * cls.WIDTH - 1
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
         return outputs.reshape(self.shape) @ self._buffers["basis"]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-from sb3_pcl.observations import ObservationLayout
+from sb3_pcl.observations import ObservationLayout, category_bounds
 
 _CLIP = 10.0
 
@@ -53,10 +53,10 @@ class OneHot(nn.Module):
     owners: th.Tensor
     labels: th.Tensor
 
-    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+    def __init__(self, starts: np.ndarray, stops: np.ndarray) -> None:
         super().__init__()
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-        labels = [int(start) + np.arange(count) for start, count in zip(np.ravel(space.start), counts, strict=True)]
+        counts = np.ravel(stops - starts)
+        labels = list(map(np.arange, np.ravel(starts), np.ravel(stops)))
         self.dimensions = len(counts)
         self.register_buffer("owners", th.tensor(np.arange(len(counts)).repeat(counts)), persistent=False)
         self.register_buffer("labels", th.tensor(np.concatenate(labels)), persistent=False)
@@ -85,8 +85,8 @@ class ObservationEncoder(nn.Module):
         self.layout = layout
         self.parts = nn.ModuleList()
         for space in layout.spaces:
-            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-                self.parts.append(OneHot(space))
+            if bounds := category_bounds(space):
+                self.parts.append(OneHot(*bounds))
             elif is_image_space(space, normalized_image=not normalize_images):
                 self.parts.append(Rescale(255.0 if normalize_images else 1.0))
             elif standardize and isinstance(space, spaces.Box):

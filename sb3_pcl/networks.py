@@ -22,7 +22,7 @@ class QuickModule(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if isinstance(value, nn.Module):
+        if name in self._modules:
             vars(self)[name] = value
 
 
@@ -58,14 +58,20 @@ class Tower(QuickModule):
         ]
         self._head = (self.head.weight, self.head.bias)
 
-    def forward(self, features: th.Tensor) -> th.Tensor:
-        for linear, norm, activation in self._blocks:
+    def draw_masks(self, features: th.Tensor) -> list[th.Tensor]:
+        """A dropout mask for each block, for a batch of this size."""
+        return [
+            F.dropout(features.new_ones(len(features), len(bias)), self.dropout) for (_, bias), _, _ in self._blocks
+        ]
+
+    def forward(self, features: th.Tensor, masks: list[th.Tensor] | None = None) -> th.Tensor:
+        if masks is None and self.dropout and self.training:
+            masks = self.draw_masks(features)
+        for depth, (linear, norm, activation) in enumerate(self._blocks):
             features = F.linear(features, *linear)
             if norm:
                 features = th.layer_norm(features, *norm)
-            if self.dropout:
-                features = F.dropout(features, self.dropout, self.training)
-            features = activation(features)
+            features = activation(features * masks[depth] if masks else features)
         return F.linear(features, *self._head)
 
 

@@ -23,6 +23,14 @@ def require_finite(values: np.ndarray, what: str) -> None:
         raise ValueError(f"{what} is NaN or infinite: {values[~np.isfinite(values)][0]}.")
 
 
+def category_bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first category and the one past the last, for Discrete and MultiDiscrete; otherwise None."""
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return None
+    start = np.asarray(space.start, np.int64)
+    return start, start + np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
+
+
 class ObservationLayout:
     """Splits observations of one space into parts, and joins them again. Tuples join as dicts."""
 
@@ -35,7 +43,7 @@ class ObservationLayout:
                 "Observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those "
                 f"without nesting, not {space}. gymnasium.wrappers.FlattenObservation flattens nested spaces."
             )
-        self._images = [is_image_space(part) for part in self.spaces]
+        self._traits = [(is_image_space(part), category_bounds(part)) for part in self.spaces]
 
     def split(self, observation: Any) -> list[Any]:
         if self.keys is None:
@@ -57,7 +65,7 @@ class ObservationLayout:
                 "`env.reset()`. Pass `obs` alone."
             )
         parts, batched = [], False
-        for value, space, is_image in zip(self.split(observation), self.spaces, self._images, strict=True):
+        for value, space, (is_image, bounds) in zip(self.split(observation), self.spaces, self._traits, strict=True):
             part = np.array(value)  # a copy: torch refuses read-only and reversed arrays
             if is_image:
                 part = maybe_transpose(part, space)
@@ -68,5 +76,7 @@ class ObservationLayout:
             else:
                 raise ValueError(f"Unexpected observation shape {part.shape}: expected {space.shape} or a batch of it.")
             require_finite(part, "The observation")
+            if bounds is not None and np.count_nonzero((part < bounds[0]) | (part >= bounds[1])):
+                raise ValueError(f"The observation {value} is outside its space, {space}.")
             parts.append(part)
         return parts, batched

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, TypeVar
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import (
     GymEnv,
@@ -15,27 +14,18 @@ from stable_baselines3.common.type_aliases import (
     TrainFreq,
     TrainFrequencyUnit,
 )
-from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pcl import arguments
-from sb3_pcl.buffer import Batch, TrajectoryBuffer
+from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.calibration import X
-from sb3_pcl.collector import Collector
 from sb3_pcl.hardware import threads_for
-from sb3_pcl.observer import Observer
-from sb3_pcl.optimizing import descend
+from sb3_pcl.offline import LearnsFromLogs
 from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
-from sb3_pcl.saving import SavedSafely
-from sb3_pcl.storage import PathOrFile
-from sb3_pcl.trajectories import load_trajectories, save_trajectories
-from sb3_pcl.update import Objective, path_residuals
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
 _TRANSITIONS_PER_UPDATE = int(X("TPU", 8))
-# A model that has lost its buffer learns at full speed again once this many steps are back in it.
-_REFILLED = X("REFILL", 10_000)
 
 _LEAST = {"buffer_size": 1, "learning_starts": 0, "batch_size": 1, "gradient_steps": -1, "path_length": 1}
 _OPTIONAL_LEAST = {"replay_episodes": 0}
@@ -49,11 +39,13 @@ _INTERVALS = {
     "fresh_age": "(0, inf)",
     "random_share": "[0, 1]",
     "averaging": "[0, 1]",
+    "min_support": "[0, 1]",
+    "conservatism": "[0, inf)",
 }
 _OPTIONAL_INTERVALS = {"trace_decay": "[0, 1]", "max_grad_norm": "(0, inf)"}
 
 
-class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
+class PCL(LearnsFromLogs):
     """Path Consistency Learning (Nachum et al., 2017), with defaults that need no tuning.
 
     :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of ``PCLPolicy``.
@@ -83,6 +75,9 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         steps, then one on this many replayed episodes.
     :param random_share: The share of actions taken uniformly at random while learning.
     :param averaging: ``predict`` uses the weights averaged over about this share of all updates. 0 uses the newest.
+    :param min_support: After ``learn_offline``, the policy keeps to actions that the logger took at least this
+        often, relative to its likeliest one in the same state. 0 lifts the restriction.
+    :param conservatism: The weight of a pull toward the actions in logs and demonstrations.
     :param max_grad_norm: If set, the gradient is clipped to this norm.
     :param action_noise: SB3 action noise, added to Box actions in [-1, 1].
     :param replay_buffer_class: A subclass of ``TrajectoryBuffer``.
@@ -102,8 +97,6 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     format_name = "PCL"
-    policy: PCLPolicy
-    replay_buffer: TrajectoryBuffer
     train_freq: Any
 
     def __init__(
@@ -130,6 +123,8 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         replay_episodes: int | None = None,
         random_share: float = 0.05,
         averaging: float = 0.05,
+        min_support: float = 0.1,
+        conservatism: float = 0.1,
         max_grad_norm: float | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[TrajectoryBuffer] | None = None,
@@ -171,6 +166,7 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         self.priority_strength, self.priority_correction = priority_strength, priority_correction
         self.fresh_share, self.fresh_age, self.replay_episodes = fresh_share, fresh_age, replay_episodes
         self.random_share, self.averaging = random_share, averaging
+        self.min_support, self.conservatism = min_support, conservatism
         self._auto_device = device == "auto"
         if _init_setup_model:
             self._setup_model()
@@ -179,22 +175,22 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         arguments.check_whole_numbers(self, _LEAST, _OPTIONAL_LEAST)
         arguments.check_numbers(self, _INTERVALS, _OPTIONAL_INTERVALS)
         arguments.check_subclass("replay_buffer_class", self.replay_buffer_class, TrajectoryBuffer)
-        self._ent_coef_schedule = arguments.schedule("ent_coef", self.ent_coef, "(0, inf)")
+        self._ent_coef_schedule = (
+            None if self.ent_coef == "auto" else arguments.schedule("ent_coef", self.ent_coef, "(0, inf)")
+        )
         self._check_setup(PCLPolicy)
         super()._setup_model()
         self.replay_buffer.device = self._place(self.policy.live)
-        self._use_buffer(self.replay_buffer)
-        self._training_log: dict[str, float] = {}
+        self._start_training_state()
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = arguments.schedule("learning_rate", self.learning_rate, "[0, inf)") or _unused_rate
+        # "auto" follows the model's age instead, and is set before each update.
+        rate = 0.0 if self.learning_rate == "auto" else self.learning_rate
+        self.lr_schedule = arguments.schedule("learning_rate", rate, "[0, inf)")
 
     def _convert_train_freq(self) -> None:
         if self.train_freq != "auto":
             self.train_freq = arguments.train_frequency(self.train_freq)
-
-    def _use_buffer(self, buffer: TrajectoryBuffer) -> None:
-        self.replay_buffer, self._observer, self._steps_trained_on = buffer, Observer(buffer), buffer.total
 
     def learn(
         self: SelfPCL,
@@ -242,111 +238,9 @@ class PCL(SavedSafely, Collector, OffPolicyAlgorithm):
         steps, episodes = train_freq.frequency, None
         if train_freq.unit is TrainFrequencyUnit.EPISODE:  # still within the budget: an episode may never end
             steps, episodes = -((self.num_timesteps - self._total_timesteps) // env.num_envs), train_freq.frequency
+        callback.on_rollout_start()
         rollout = self._collect(env, callback, replay_buffer, steps, episodes, self.random_share, log_interval)
-        self.policy.calibration.age += rollout.episode_timesteps
+        self.policy.calibration.grow_older(rollout.episode_timesteps)
+        if rollout.continue_training:
+            callback.on_rollout_end()
         return rollout
-
-    def train(self, gradient_steps: int, batch_size: int) -> None:
-        policy, calibration = self.policy, self.policy.calibration
-        self._observer.catch_up(policy, calibration, self.gamma, self._vec_normalize_env)
-        rate = self._learning_rate()
-        update_learning_rate(policy.optimizer, rate)
-        if self._ent_coef_schedule is not None:
-            calibration.fix_temperature(self._ent_coef_schedule(self._current_progress_remaining), self.trust)
-        policy.set_live_mode(training=True)
-        for _ in range(gradient_steps):
-            for batch in self._batches(batch_size):
-                self._update(batch)
-        policy.set_live_mode(training=False)
-        self._steps_trained_on = self.replay_buffer.total
-        self._training_log["learning_rate"] = rate
-        self._record_training()
-
-    def _batches(self, batch_size: int) -> list[Batch]:
-        buffer, env = self.replay_buffer, self._vec_normalize_env
-        strength, correction = self.priority_strength, self.priority_correction
-        if self.replay_episodes is None:
-            windows = buffer.sample(
-                batch_size,
-                env,
-                path_length=self.path_length,
-                priority_strength=strength,
-                priority_correction=correction,
-                fresh_share=self.fresh_share,
-                fresh_age=self.fresh_age,
-            )
-            return [windows]
-        fresh = (
-            [buffer.between(self._steps_trained_on, buffer.total, env)] if buffer.total > self._steps_trained_on else []
-        )
-        replayed = (
-            [buffer.sample_episodes(self.replay_episodes, env, strength, correction)] if self.replay_episodes else []
-        )
-        return fresh + replayed
-
-    def _update(self, batch: Batch) -> None:
-        policy, calibration, steered = self.policy, self.policy.calibration, self._ent_coef_schedule is None
-        objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, steered)
-        residuals, values, entropy = path_residuals(policy, batch, objective)
-        loss = descend(
-            policy.optimizer, (batch.weights / len(residuals)).dot(residuals * residuals), self.max_grad_norm
-        )
-        self._n_updates += 1
-        calibration.updates += 1
-        policy.follow_live(lagged_rate=self.tau, average_rate=1 / (1 + self.averaging * calibration.updates))
-        if steered:
-            calibration.steer_temperature(policy.distribution.randomness(entropy))
-        self._training_log.update(
-            loss=loss,
-            entropy=entropy,
-            temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
-            value=values.mean().item() * calibration.scale,
-            reward_scale=calibration.scale,
-        )
-
-    def _learning_rate(self) -> float:
-        if self.lr_schedule is not _unused_rate:
-            return self.lr_schedule(self._current_progress_remaining)
-        # A model loaded without its buffer would forget all but its few new steps.
-        calibration = self.policy.calibration
-        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED)) ** X(
-            "RP", 1
-        )
-
-    def _record_training(self) -> None:
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in self._training_log.items():
-            self.logger.record(f"train/{name}", value)
-
-    def save_replay_buffer(self, path: PathOrFile) -> None:
-        """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
-        save_trajectories(path, self.replay_buffer.trajectories(), self.observation_space, self.action_space)
-
-    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Replace the buffer with a saved one, whole, even if it is larger than ``buffer_size``.
-
-        :param truncate_last_traj: Has no effect: an unfinished episode is always cut, and bootstraps.
-        """
-        trajectories, *spaces = load_trajectories(path)
-        for kind, saved, own in zip(
-            ("observation", "action"), spaces, (self.observation_space, self.action_space), strict=True
-        ):
-            if saved != own:
-                raise ValueError(f"The buffer's {kind} space is {saved}, but this model's is {own}.")
-        buffer = type(self.replay_buffer)(
-            self.buffer_size, *spaces, device=self.device, n_envs=self.n_envs, **self.replay_buffer_kwargs
-        )
-        buffer.add_trajectories(trajectories)
-        self._use_buffer(buffer)
-
-    def _excluded_save_params(self) -> list[str]:
-        derived = ["lr_schedule", "_ent_coef_schedule", "_observer", "_steps_trained_on", "_training_log"]
-        return [*super()._excluded_save_params(), *derived]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
-
-
-def _unused_rate(progress_remaining: float) -> float:
-    """Stands for ``learning_rate="auto"``, which follows the model's age and is set before each update."""
-    return 0.0

@@ -1,6 +1,7 @@
 """PCL's policies: pi and V."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import torch as th
@@ -11,6 +12,7 @@ from torch import nn
 from sb3_pcl.base_policy import LevelsPolicy, NetArch
 from sb3_pcl.calibration import Calibration, X
 from sb3_pcl.networks import PiVNetwork
+from sb3_pcl.support import Support
 
 # How far a unit of each head moves V and the advantage, in units of the reward scale.
 _VALUE_GAIN, _ADVANTAGE_GAIN = X("VG", 0.3), X("AG", 0.2)
@@ -28,13 +30,9 @@ class PCLPolicy(LevelsPolicy):
 
     def _build(self) -> nn.Module:
         self.calibration = Calibration()
-        self.live = PiVNetwork(
-            self.make_features_extractor,
-            self.share_features_extractor,
-            self.net_arch,
-            self.make_tower,
-            self.distribution.inputs,
-        )
+        self.live = self._make_network()
+        #: The restriction to logged actions, once the policy has learned offline.
+        self.support: Support | None = None
         self.lagged = copy.deepcopy(self.live).requires_grad_(False)
         self.average = copy.deepcopy(self.live).requires_grad_(False)
         # Buffers too: BatchNorm's statistics must follow the weights.
@@ -51,6 +49,27 @@ class PCLPolicy(LevelsPolicy):
         stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN)
         self._has_modes = self.dropout > 0 or not stock_extractor
         return self.live
+
+    def _make_network(self) -> PiVNetwork:
+        extractors = self.make_features_extractor, self.share_features_extractor
+        return PiVNetwork(*extractors, self.net_arch, self.make_tower, self.distribution.inputs)
+
+    def make_support(self) -> Support:
+        return Support(self._make_network().to(self.device), self.distribution).to(self.device)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """As usual, and the policy gains or loses its restriction as the saved one had it."""
+        if "support.logged" in state_dict:
+            self.support = self.make_support()
+        elif strict:
+            self.support = None
+        return super().load_state_dict(state_dict, strict, assign)
+
+    def penalties(self, inputs: Any) -> th.Tensor | None:
+        """What to add to logits to keep to the actions that the logs support; None if there is no restriction."""
+        if self.support is None or not self.calibration.caution:
+            return None
+        return self.support.penalties(inputs, self.calibration.caution)
 
     def set_live_mode(self, training: bool) -> None:
         """Switch the live network's dropout and BatchNorm. That is slow, so it is skipped where there can be none."""
@@ -74,12 +93,14 @@ class PCLPolicy(LevelsPolicy):
 
     def train(self, mode: bool = True) -> "PCLPolicy":
         super().train(mode)
-        self.lagged.eval()
-        self.average.eval()
+        for frozen in filter(None, (self.lagged, self.average, self.support)):
+            frozen.eval()
         return self
 
     def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
-        return self._logits((self.live if exploring else self.average).policy_outputs(inputs))
+        logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs))
+        penalties = self.penalties(inputs)
+        return logits if penalties is None else logits + penalties
 
     def _logits(self, outputs: th.Tensor) -> th.Tensor:
         return self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
@@ -89,9 +110,23 @@ class PCLPolicy(LevelsPolicy):
         outputs, values = network.forward(inputs)
         return self._logits(outputs).log_softmax(2), values * _VALUE_GAIN
 
+    def restricted(
+        self, log_probs: th.Tensor, values: th.Tensor, penalties: th.Tensor | None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """Log-probabilities and V of the policy that keeps to supported levels, with the same Q.
+
+        The log-probabilities of unsupported levels are on the same footing, so they may exceed 0.
+        """
+        if penalties is None:
+            return log_probs, values
+        log_mass = (log_probs + penalties).logsumexp(2, keepdim=True)
+        return log_probs - log_mass, values.add(log_mass.sum((1, 2)), alpha=self.calibration.temperature)
+
     def predict_values(self, obs: PyTorchObs) -> th.Tensor:
         """V in reward units, ``(batch, 1)``."""
-        return self.log_probs_and_values(self.average, self.encode(obs))[1].unsqueeze(1) * self.calibration.scale
+        inputs = self.encode(obs)
+        _, values = self.restricted(*self.log_probs_and_values(self.average, inputs), self.penalties(inputs))
+        return values.unsqueeze(1) * self.calibration.scale
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """V, log pi of the actions, and the entropy, as SB3's actor-critic policies return them."""

@@ -11,6 +11,11 @@ def uniform_indices(size: int, count: int) -> np.ndarray:
     return (np.random.random(count) * size).astype(np.int64)
 
 
+def share_of(count: int, share: float) -> int:
+    """That share of a count, rounded at random so that any share is met on average."""
+    return int(count * share + np.random.random())
+
+
 def recent_ages(size: int, count: int, mean_age: float) -> np.ndarray:
     """Ages below ``size`` (0 is the newest), with probability in proportion to ``exp(-age / mean_age)``."""
     return np.random.exponential(mean_age, count).astype(np.int64) % size

@@ -52,8 +52,18 @@ class SavedSafely(BaseAlgorithm):
         check_version(f"{cls.format_name} model", version, MODEL_FORMAT_VERSION)
         if unknown := kwargs.keys() - saved.keys() - inspect.signature(cls).parameters.keys():
             raise ValueError(f"{cls.__name__}.load() got unknown arguments: {sorted(unknown)}.")
-        env = None if env is None else maybe_make_env(env, 0)
-        return super().load(source, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        options = device, custom_objects, print_system_info, force_reset
+        if env is None or not cls._takes_any_env(saved):
+            return super().load(source, None if env is None else maybe_make_env(env, 0), *options, **kwargs)
+        model = super().load(source, None, *options, **kwargs)
+        model.set_env(env)
+        model.set_random_seed(model.seed)
+        return model
+
+    @classmethod
+    def _takes_any_env(cls, saved: dict[str, Any]) -> bool:
+        """Whether ``set_env`` should judge an environment, instead of SB3's test of equal spaces."""
+        return False
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         super().set_env(maybe_make_env(env, self.verbose), force_reset)

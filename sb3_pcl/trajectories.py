@@ -1,6 +1,6 @@
-"""Trajectories as plain arrays, and their file format."""
+"""Trajectories as plain arrays: whole, in batches, and in a file."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -22,6 +22,20 @@ class Trajectories(NamedTuple):
     rewards: np.ndarray  # (steps,)
     lengths: np.ndarray  # (episodes,)
     terminated: np.ndarray  # (episodes,); False means that the last observation still has a value
+    kept: int = 0  # how many of the first episodes are safe from eviction
+
+
+class Batch(NamedTuple):
+    """N steps, in runs of consecutive ones. The fields are arrays in the buffer, and tensors once they leave it."""
+
+    observations: list[Any]  # parts; rows 0..N-1 are the steps' own, later rows only end a path
+    actions: Any  # (N, action dimensions)
+    rewards: Any  # (N,)
+    successors: Any  # (N,) the row of each step's next observation
+    alive: Any  # (N,) 0 where the step terminated its episode, else 1
+    linked: Any  # (N,) 1 where the next row is the next step of the same episode, else 0
+    weights: Any  # (N,) importance weights
+    logged: int = 0  # how many of the first steps come from kept episodes
 
 
 def observation_rows(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,6 +51,7 @@ def save_trajectories(
     for number, part in enumerate(ObservationLayout(observation_space).split(arrays.pop("observations"))):
         arrays[f"observations.{number}"] = part
     header = {"observation_space": space_to_json(observation_space), "action_space": space_to_json(action_space)}
+    header["kept"] = arrays.pop("kept")
     save_archive(target, _SUFFIX, _KIND, BUFFER_FORMAT_VERSION, header, arrays)
 
 
@@ -46,4 +61,8 @@ def load_trajectories(source: PathOrFile) -> tuple[Trajectories, spaces.Space, s
     observation_space = space_from_json(header["observation_space"])
     layout = ObservationLayout(observation_space)
     observations = layout.join([arrays.pop(f"observations.{number}") for number in range(len(layout.spaces))])
-    return Trajectories(observations, **arrays), observation_space, space_from_json(header["action_space"])
+    return (
+        Trajectories(observations, **arrays, kept=header["kept"]),
+        observation_space,
+        space_from_json(header["action_space"]),
+    )

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import torch as th
 
-from sb3_pcl.buffer import Batch
 from sb3_pcl.consistency import path_sums
 from sb3_pcl.policies import PCLPolicy
+from sb3_pcl.trajectories import Batch
 
 
 class Objective(NamedTuple):
@@ -23,7 +23,8 @@ class Objective(NamedTuple):
 
 class Residuals(NamedTuple):
     residuals: th.Tensor  # (N,) in units of the reward scale
-    values: th.Tensor  # (N,) likewise
+    log_pi: th.Tensor  # (N,) the live network's, of the actions taken
+    values: th.Tensor  # (N,) in units of the reward scale
     entropy: float  # the mean over the batch
 
 
@@ -41,16 +42,26 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
 
     def evaluate(network: Any, rows: Any) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
         log_probs, values = policy.log_probs_and_values(network, rows)
-        own_values = values
-        if len(values) > count:
-            log_probs, own_values = log_probs[:count], values[:count]
         log_pi = distribution.log_prob(log_probs, batch.actions)
-        return log_probs, log_pi, values, own_values.add(log_pi, alpha=temperature)
+        return (
+            log_probs,
+            values,
+            log_pi,
+            (values[:count] if len(values) > count else values).add(log_pi, alpha=temperature),
+        )
 
-    log_probs, lagged_log_pi, values, q = evaluate(policy.lagged, inputs)
+    # Q keeps the unrestricted softmax, so that every logged action is fitted; the target keeps to supported ones.
+    penalties = policy.penalties(inputs)
+    log_probs, values, lagged_log_pi, q = evaluate(policy.lagged, inputs)
+    if penalties is not None:
+        log_probs, values = policy.restricted(log_probs, values, penalties)
+        lagged_log_pi = distribution.log_prob(log_probs.clamp(max=0), batch.actions)
+        log_probs = log_probs + penalties
+    log_probs = log_probs[:count]
     entropy = distribution.entropy(log_probs).mean().item()
     if objective.full_gradient:
-        _, _, values, q = evaluate(policy.live, inputs)
+        live_log_probs, values, log_pi, q = evaluate(policy.live, inputs)
+        _, values = policy.restricted(live_log_probs, values, penalties)
     rewards = (batch.rewards / scale).add_(lagged_log_pi, alpha=trust * temperature)
     if objective.centre_entropy:
         rewards -= (1 - trust) * temperature * entropy
@@ -59,10 +70,11 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
     links = batch.linked * objective.gamma
     if objective.trace_decay is not None:
         # A path fades where the next action is one that the policy would no longer take.
-        regret = lagged_log_pi - log_probs.amax(2).sum(1)
-        links *= regret.add_(distribution.log_volume).div_(log_probs.shape[1]).exp_().roll(-1) * objective.trace_decay
+        regret = (lagged_log_pi - log_probs.amax(2).sum(1)).add_(distribution.log_volume).clamp_(max=0)
+        links *= regret.div_(log_probs.shape[1]).exp_().roll(-1) * objective.trace_decay
     residuals = path_sums(errors, links, objective.path_length)
     if not objective.full_gradient:
         own_rows = policy.layout.join([part[:count] for part in policy.layout.split(inputs)])
-        residuals = (residuals + q) - evaluate(policy.live, own_rows)[3]
-    return Residuals(residuals, values[:count], entropy)
+        _, _, log_pi, live_q = evaluate(policy.live, own_rows)
+        residuals = (residuals + q) - live_q
+    return Residuals(residuals, log_pi, values[:count], entropy)

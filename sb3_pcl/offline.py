@@ -1,0 +1,173 @@
+"""Learning from logs, and going on from there in an environment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sb3_pcl import arguments
+from sb3_pcl.adapting import SpacesOnly, as_kept_trajectories, showing
+from sb3_pcl.calibration import X
+from sb3_pcl.episodes import Episodes, Labels
+from sb3_pcl.hardware import threads_for
+from sb3_pcl.policies import PCLPolicy
+from sb3_pcl.trainer import Trainer
+from sb3_pcl.widening import Widening
+
+_LEARNING_RATE = X("OL", 2e-3)
+
+
+class LearnsFromLogs(Trainer):
+    """The part of ``PCL`` that takes :class:`Episodes`."""
+
+    min_support: float
+    #: The column names, categories and action labels of the logs that the model was made from.
+    labels: Labels = Labels()
+    #: Whether the spaces came from logs, so that an environment's need only fit them.
+    _made_from_logs = False
+
+    @classmethod
+    def from_episodes(cls, policy: str | type[PCLPolicy], episodes: Episodes, **kwargs: Any) -> Self:
+        """A model that holds these episodes and has no environment. ``kwargs`` are the constructor's."""
+        arguments.check_subclass("episodes", type(episodes), Episodes)
+        stand_in = SpacesOnly(episodes.observation_space, episodes.action_space)
+        # A class gets past SB3's refusal of "MlpPolicy" for a Dict, which is how Episodes holds a Tuple.
+        model = cls(cls.policy_aliases.get(policy, policy), stand_in, **kwargs)  # type: ignore[arg-type]
+        model.env, model.labels, model._made_from_logs = None, episodes.labels, True
+        return model.add_episodes(episodes)
+
+    def add_episodes(self, episodes: Episodes) -> Self:
+        """Keep logs or demonstrations in replay, safe from eviction, with a share of every batch."""
+        arguments.check_subclass("episodes", type(episodes), Episodes)
+        self.replay_buffer.add_trajectories(as_kept_trajectories(episodes, self.policy, self.labels))
+        calibration = self.policy.calibration
+        if not calibration.caution:
+            self.policy.support = None  # a restriction that has lifted stays lifted
+        calibration.caution = 1.0
+        return self
+
+    def learn_offline(
+        self,
+        total_updates: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 100,
+        tb_log_name: str = "PCL",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Learn from what replay holds, with no environment. To callbacks and the logger, an update is a step.
+
+        :param total_updates: How many updates to make. By default, a number that suits the amount of data.
+        :param log_interval: Updates between two dumps of the log.
+        """
+        buffer, policy = self.replay_buffer, self.policy
+        buffer.require_steps()
+        if self.replay_episodes == 0:
+            raise ValueError("replay_episodes=0 learns only from fresh episodes, so it cannot learn offline.")
+        suited = int(np.clip(X("OU", 20) * buffer.size() ** 0.5, 1000, 50_000))
+        updates = suited if total_updates is None else arguments.whole_number("total_updates", total_updates, 0)
+        with (
+            threads_for(policy.live),
+            self._with_some_env(),
+            self._run(buffer, updates * self.n_envs, callback, reset_num_timesteps, tb_log_name, progress_bar) as run,
+        ):
+            env, total_timesteps, callback = run
+            dones = np.zeros(env.num_envs, bool)  # callbacks that count episodes look for this
+            callback.on_training_start(locals(), globals())
+            self._observer.catch_up(policy, buffer, self.gamma, self._vec_normalize_env, now=True)
+            self._clone_logger(int(suited * X("CU", 0.5)))
+            policy.calibration.start_offline()
+            for update in range(1, updates + 1):
+                left = self._current_progress_remaining = 1 - (update - 1) / updates
+                rate = _LEARNING_RATE * left if self.learning_rate == "auto" else self.lr_schedule(left)
+                self._train(1, self.batch_size, rate, online=False)
+                self.num_timesteps += env.num_envs
+                if log_interval and update % log_interval == 0 and update < updates:
+                    self.dump_logs()
+                if not callback.on_step():
+                    break
+            self._finish(callback, log_interval)
+        return self
+
+    @contextmanager
+    def _with_some_env(self) -> Iterator[None]:
+        """SB3's callbacks and progress bar insist on a training environment, though they only read its size."""
+        env, n_envs = self.env, self.n_envs
+        if env is None:
+            self.env, self.n_envs = self._wrap_env(SpacesOnly(self.observation_space, self.action_space)), 1
+        try:
+            yield
+        finally:
+            self.env, self.n_envs, self._last_obs = env, n_envs, None
+
+    def _clone_logger(self, updates: int) -> None:
+        buffer, policy = self.replay_buffer, self.policy
+
+        def draw() -> tuple[Any, th.Tensor]:
+            batch = buffer.sample(self.batch_size, self._vec_normalize_env, path_length=1, favour_kept=False)
+            return policy.encoder.forward([part[: len(batch.actions)] for part in batch.observations]), batch.actions
+
+        support = None
+        if self.min_support:
+            support = policy.make_support()
+            actions = np.concatenate([buffer.kept.actions(), buffer.recent.actions()])
+            support.fit(th.as_tensor(actions, device=self.device), draw, updates, self.min_support)
+        policy.support = support
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels."""
+        labels = self.labels
+        actions, state = self.policy.predict(
+            labels.encode_observation(observation), state, episode_start, deterministic
+        )
+        return labels.decode_actions(actions), state
+
+    def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
+        """As in SB3. A model made from logs takes any number of environments, with any spaces that fit its own."""
+        if not self._made_from_logs:
+            super().set_env(env, force_reset)
+            return
+        wrapped = showing(self._wrap_env(self._checked_env(env, self.verbose), self.verbose), self.policy.layout)
+        normalizer = unwrap_vec_normalize(wrapped)
+        if normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward):
+            raise ValueError(
+                "A model made from logs works in their raw units, and normalises by itself: leave out VecNormalize."
+            )
+        spaces = wrapped.observation_space, wrapped.action_space
+        own = self.observation_space, self.action_space
+        if spaces != own or wrapped.num_envs != self.n_envs or self.labels.action_labels:
+            self._adopt(*spaces, wrapped.num_envs)
+        super().set_env(wrapped, force_reset)
+
+    def _adopt(self, observation_space: Any, action_space: Any, n_envs: int) -> None:
+        stored = self.replay_buffer.trajectories()
+        if (observation_space, action_space) != (
+            self.observation_space,
+            self.action_space,
+        ) or self.labels.action_labels:
+            policy: Any = self.policy_class(observation_space, action_space, self.lr_schedule, **self.policy_kwargs)
+            widening = Widening(self.policy, policy, self.labels)
+            policy.to(self.device).load_state_dict(widening.state_dict())
+            stored = stored._replace(actions=widening.actions(stored.actions))
+            # From here on the answers are the environment's actions.
+            categories = {
+                name: each for name, each in self.labels.categories.items() if name not in self.labels.action_columns
+            }
+            self.policy, self.labels = policy, replace(self.labels, categories=categories)
+        self.observation_space, self.action_space, self.n_envs = observation_space, action_space, n_envs
+        self._replace_buffer(stored)
+
+    @classmethod
+    def _takes_any_env(cls, saved: dict[str, Any]) -> bool:
+        return saved.get("_made_from_logs", False)

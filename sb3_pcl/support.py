@@ -1,0 +1,60 @@
+"""Which actions the logs support: those that a clone of the logger finds likely enough."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch as th
+
+from sb3_pcl.calibration import X
+from sb3_pcl.distributions import IMPOSSIBLE, Levels
+from sb3_pcl.networks import PiVNetwork, QuickModule
+from sb3_pcl.optimizing import descend
+
+# Added to an unsupported level's logit. It is milder than IMPOSSIBLE, so that random exploration still tries it.
+UNSUPPORTED = IMPOSSIBLE / 10
+# A decided logger needs large logits, which small weights would take long to reach.
+_GAIN = X("CG", 2.0)
+_LEARNING_RATE = X("CL", 3e-3)
+
+
+class Support(QuickModule):
+    """A clone of the logger, and the restriction that follows from it, a dimension at a time."""
+
+    logged: th.Tensor
+    threshold: th.Tensor
+
+    def __init__(self, clone: PiVNetwork, distribution: Levels) -> None:
+        super().__init__()
+        self.clone, self.distribution = clone.eval().requires_grad_(False), distribution
+        #: 1 for each level that the logs contain.
+        self.register_buffer("logged", th.zeros(distribution.energies(th.zeros(1, distribution.inputs)).shape[1:]))
+        #: The log of the least probability that is supported, relative to the likeliest level's.
+        self.register_buffer("threshold", th.zeros(()))
+
+    def clone_logits(self, inputs: Any) -> th.Tensor:
+        return self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN) + (1 - self.logged) * UNSUPPORTED
+
+    def penalties(self, inputs: Any, caution: float) -> th.Tensor:
+        """0 for each supported level, else ``UNSUPPORTED``. More are supported as ``caution`` falls from 1 toward 0."""
+        logits = self.clone_logits(inputs)
+        return (logits < logits.amax(2, keepdim=True) + self.threshold / caution) * UNSUPPORTED
+
+    def fit(
+        self, actions: th.Tensor, draw: Callable[[], tuple[Any, th.Tensor]], updates: int, min_support: float
+    ) -> None:
+        """Clone by maximum likelihood.
+
+        :param actions: Every logged action.
+        :param draw: Gives a batch of encoded observations and their actions.
+        """
+        self.logged.zero_().scatter_(1, self.distribution.level_of(actions).T, 1.0)
+        self.threshold.fill_(math.log(min_support))
+        optimizer = th.optim.Adam(self.clone.train().requires_grad_(True).parameters(), fused=True)
+        try:
+            for update in range(updates):
+                inputs, taken = draw()
+                optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - update / updates)
+                descend(optimizer, -self.distribution.log_prob(self.clone_logits(inputs).log_softmax(2), taken).mean())
+        finally:
+            self.clone.eval().requires_grad_(False)

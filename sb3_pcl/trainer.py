@@ -1,0 +1,153 @@
+"""PCL's update, which online and offline training share, and the buffer that feeds it."""
+
+from typing import Any
+
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import update_learning_rate
+
+from sb3_pcl.buffer import TrajectoryBuffer
+from sb3_pcl.calibration import X
+from sb3_pcl.collector import Collector
+from sb3_pcl.observer import Observer
+from sb3_pcl.optimizing import descend
+from sb3_pcl.policies import PCLPolicy
+from sb3_pcl.residual import Objective, path_residuals
+from sb3_pcl.saving import SavedSafely
+from sb3_pcl.storage import PathOrFile
+from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_trajectories
+
+# A model that has lost its buffer learns at full speed again once this many steps are back in it.
+_REFILLED = X("REFILL", 10_000)
+
+
+class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
+    """The part of ``PCL`` that turns replay into updates. ``PCL`` sets and documents these attributes."""
+
+    policy: PCLPolicy
+    replay_buffer: TrajectoryBuffer
+    learning_rate: Any
+    path_length: int
+    trace_decay: float | None
+    trust: float
+    full_gradient: bool
+    priority_strength: float
+    priority_correction: float
+    fresh_share: float
+    fresh_age: float
+    replay_episodes: int | None
+    averaging: float
+    conservatism: float
+    max_grad_norm: float | None
+    _ent_coef_schedule: Schedule | None
+
+    def _start_training_state(self) -> None:
+        self._observer, self._training_log = Observer(), dict[str, float]()
+        self._steps_trained_on = self.replay_buffer.recent.total
+
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        self._train(gradient_steps, batch_size, self._learning_rate(), online=True)
+
+    def _train(self, gradient_steps: int, batch_size: int, rate: float, online: bool) -> None:
+        policy = self.policy
+        self._observer.catch_up(policy, self.replay_buffer, self.gamma, self._vec_normalize_env)
+        update_learning_rate(policy.optimizer, rate)
+        if self._ent_coef_schedule is not None:
+            policy.calibration.fix_temperature(self._ent_coef_schedule(self._current_progress_remaining), self.trust)
+        policy.set_live_mode(training=True)
+        for _ in range(gradient_steps):
+            for batch in self._batches(batch_size, online):
+                self._update(batch, online)
+        policy.set_live_mode(training=False)
+        self._steps_trained_on = self.replay_buffer.recent.total
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/learning_rate", rate)
+        for name, value in self._training_log.items():
+            self.logger.record(f"train/{name}", value)
+
+    def _batches(self, batch_size: int, online: bool) -> list[Batch]:
+        buffer, env, recent = self.replay_buffer, self._vec_normalize_env, self.replay_buffer.recent
+        strength, correction = self.priority_strength, self.priority_correction
+        if self.replay_episodes is None:
+            windows = buffer.sample(
+                batch_size,
+                env,
+                path_length=self.path_length,
+                priority_strength=strength,
+                priority_correction=correction,
+                fresh_share=self.fresh_share if online else 0.0,
+                fresh_age=self.fresh_age,
+                favour_kept=online,
+            )
+            return [windows]
+        batches = []
+        if online and recent.total > self._steps_trained_on:
+            batches.append(buffer.take(recent, recent.between(self._steps_trained_on, recent.total), env))
+        if self.replay_episodes:
+            batches.append(buffer.sample_episodes(self.replay_episodes, env, strength, correction))
+        return batches
+
+    def _update(self, batch: Batch, online: bool) -> None:
+        policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
+        objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
+        residuals, log_pi, values, entropy = path_residuals(policy, batch, objective)
+        weights = batch.weights / len(residuals)
+        loss = weights.dot(residuals * residuals)
+        logged = batch.logged if online else len(weights)
+        if logged and (pull := self.conservatism * calibration.caution * calibration.temperature):
+            loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
+        loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
+
+        self._n_updates += 1
+        calibration.updates += 1
+        policy.follow_live(lagged_rate=self.tau, average_rate=1 / (1 + self.averaging * calibration.updates))
+        if auto and online:
+            calibration.steer_temperature(policy.distribution.randomness(entropy))
+        self._training_log.update(
+            loss=loss_value,
+            entropy=entropy,
+            temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
+            value=values.mean().item() * calibration.scale,
+            reward_scale=calibration.scale,
+        )
+
+    def _learning_rate(self) -> float:
+        if self.learning_rate != "auto":
+            return self.lr_schedule(self._current_progress_remaining)
+        # At full speed, a model loaded without its buffer would forget all but its few new steps.
+        calibration = self.policy.calibration
+        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED)) ** X(
+            "RP", 1
+        )
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
+        save_trajectories(path, self.replay_buffer.trajectories(), self.observation_space, self.action_space)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Replace the buffer with a saved one, whole, even if it is larger than ``buffer_size``.
+
+        :param truncate_last_traj: Has no effect: an unfinished episode is always cut, and bootstraps.
+        """
+        trajectories, *saved = load_trajectories(path)
+        own = self.observation_space, self.action_space
+        for kind, theirs, ours in zip(("observation", "action"), saved, own, strict=True):
+            if theirs != ours:
+                raise ValueError(f"The buffer's {kind} space is {theirs}, but this model's is {ours}.")
+        self._replace_buffer(trajectories)
+
+    def _replace_buffer(self, trajectories: Trajectories) -> None:
+        spaces = self.observation_space, self.action_space
+        buffer = type(self.replay_buffer)(
+            self.buffer_size, *spaces, device=self.device, n_envs=self.n_envs, **self.replay_buffer_kwargs
+        )
+        buffer.add_trajectories(trajectories)
+        self.replay_buffer = buffer
+        self._start_training_state()
+
+    def _excluded_save_params(self) -> list[str]:
+        derived = ["_ent_coef_schedule", "_observer", "_steps_trained_on", "_training_log"]
+        return [*super()._excluded_save_params(), *derived]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
