@@ -1,5 +1,7 @@
 """The one mapping between a user's actions and the network's."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
@@ -38,6 +40,18 @@ class ActionCodec:
         """From the user's units to the network's."""
         shifted = np.reshape(actions, (-1, self.dimensions)) - self._origin
         return (shifted / self.unit if self.choices is None else shifted).astype(self.dtype)
+
+    def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
+        """sb3-contrib's masks as ``(rows, choices)``: each dimension's choices in turn, two for a bit."""
+        if self.choices is None:
+            raise ValueError("action_masks need discrete actions, not a Box.")
+        legal, width = np.array(masks, dtype=bool), int(self.choices.sum())
+        if legal.size != rows * width:
+            raise ValueError(f"action_masks must have {width} entries for each observation, not shape {legal.shape}.")
+        legal = legal.reshape(rows, width)
+        if not np.logical_or.reduceat(legal, self.choices.cumsum() - self.choices, axis=1).all():
+            raise ValueError("action_masks leaves no legal action.")
+        return legal
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         """From the network's units to members of the space."""

@@ -86,7 +86,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         self.standardize_observations = standardize_observations
 
         trained = self._build()
-        fused = {"fused": True} if optimizer_class in (th.optim.Adam, th.optim.AdamW) else {}
+        fused = {"fused": True, "betas": (0.8, 0.99)} if optimizer_class in (th.optim.Adam, th.optim.AdamW) else {}
         if self.optimizer_kwargs.keys() & {"foreach", "differentiable"}:
             fused = {}
         arguments = {"lr": lr_schedule(1), **fused, **self.optimizer_kwargs}
@@ -120,7 +120,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         return self.encoder.forward(self.layout.split(observation))
 
     def act(
-        self, parts: list[np.ndarray], deterministic: bool = False, random_share: float | None = None
+        self, parts: list[np.ndarray], deterministic: bool = False, random_share: float | None = None, masks: Any = None
     ) -> np.ndarray:
         """Actions in the network's units. The caller turns gradients off.
 
@@ -128,10 +128,17 @@ class LevelsPolicy(QuickModule, BasePolicy):
         """
         device = self.device
         inputs = self.encoder.forward([th.from_numpy(part).to(device) for part in parts])
-        logits = self.logits(inputs, exploring=random_share is not None)
+        logits = self._masked(self.logits(inputs, exploring=random_share is not None), masks)
         if deterministic:
             return self.distribution.mode(logits).cpu().numpy()
         return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)
+
+    def _masked(self, logits: th.Tensor, masks: Any) -> th.Tensor:
+        if masks is None:
+            return logits
+        return self.distribution.masked(
+            logits, th.from_numpy(self.codec.checked_masks(masks, len(logits))).to(self.device)
+        )
 
     def predict(
         self,
@@ -139,13 +146,26 @@ class LevelsPolicy(QuickModule, BasePolicy):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         if self.training:
             self.set_training_mode(False)
         parts, batched = self.layout.as_batch(observation)
         with th.inference_mode():
-            actions = self.codec.decode(self.act(parts, deterministic))
+            actions = self.codec.decode(self.act(parts, deterministic, masks=action_masks))
         return (actions if batched else actions.squeeze(0)), state
+
+    @th.no_grad()
+    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+        """What a stochastic ``predict`` draws from, with a leading batch axis if the observation has one.
+
+        The shape is ``(*action_space.shape, levels)``: each choice's probability, from the space's ``start`` on, or
+        for a Box that of each of 32 equal slices of its range.
+        """
+        tensors, batched = self.obs_to_tensor(observation)
+        probabilities = self._masked(self.logits(self.encode(tensors)), action_masks).softmax(2).cpu().numpy()
+        shaped = probabilities.reshape(len(probabilities), *(self.action_space.shape or ()), -1)
+        return shaped if batched else shaped[0]
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         parts = [part.cpu().numpy() for part in self.layout.split(observation)]
@@ -160,12 +180,22 @@ class LevelsPolicy(QuickModule, BasePolicy):
         parts, batched = self.layout.as_batch(observation)
         return self.layout.join([th.as_tensor(part, device=self.device) for part in parts]), batched
 
-    def log_prob_and_entropy(self, observation: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """log pi of actions in the user's units, and the entropy; for a Box, of the density in those units."""
-        log_probs = self.logits(self.encode(observation)).log_softmax(2)
+    def predict_values(self, obs: PyTorchObs) -> th.Tensor | None:
+        """V, if the policy has one."""
+        return None
+
+    def evaluate_actions(
+        self, obs: PyTorchObs, actions: th.Tensor, action_masks: Any = None
+    ) -> tuple[Any, th.Tensor, th.Tensor]:
+        """V, log pi of the actions, and the entropy, as SB3's actor-critic policies return them.
+
+        Actions are in the user's units, and so is a Box's density.
+        """
+        log_probs = self._masked(self.logits(self.encode(obs)), action_masks).log_softmax(2)
         encoded = th.as_tensor(self.codec.encode(actions.detach().cpu().numpy()), device=self.device)
         stretch = float(np.log(self.codec.unit).sum()) if self.codec.choices is None else 0.0
-        return self.distribution.log_prob(log_probs, encoded) - stretch, self.distribution.entropy(log_probs) + stretch
+        log_pi, entropy = self.distribution.log_prob(log_probs, encoded), self.distribution.entropy(log_probs)
+        return self.predict_values(obs), log_pi - stretch, entropy + stretch
 
     def save(self, path: PathOrFile) -> None:
         with atomic_write(path, "") as file:

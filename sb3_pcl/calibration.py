@@ -8,10 +8,11 @@ from torch import nn
 
 X = lambda name, default: float(os.environ.get(name, default))
 
-_TEMPERATURE_START, _TEMPERATURE_LIMITS, _TEMPERATURE_RATE = 0.01, (1e-5, X("TMAX", 10.0)), X("TRATE", 0.1)
-_GOAL_START, _GOAL_END, _GOAL_HALF_LIFE = X("G0", 0.7), X("G1", 0.07), X("GH", 15_000)
-_RATE_START, _RATE_END, _RATE_HALF_LIFE = X("L0", 2e-3), X("L1", 2e-4), X("LH", 30_000)
+_TEMPERATURE_START, _TEMPERATURE_LIMITS, _TEMPERATURE_RATE = 0.01, (1e-5, X("TMAX", 10.0)), X("TRATE", 0.4)
+_GOAL_START, _GOAL_END, _GOAL_HALF_LIFE = X("G0", 0.9), X("G1", 0.07), X("GH", 10_000)
+_RATE_START, _RATE_END, _RATE_HALF_LIFE = X("L0", 3e-3), X("L1", 3e-4), X("LH", 12_000)
 _COLDEST = 1e-8
+_FOCUS_STEPS = X("FS", 6000)
 _OFFLINE_TEMPERATURE, _OFFLINE_AGE, _CAUTIOUS_STEPS = X("OT", 0.01), X("OAGE", 30_000), X("CS", 10_000)
 
 
@@ -75,8 +76,17 @@ class Calibration(nn.Module):
 
     @property
     def entropy_goal(self) -> float:
-        return _GOAL_END + (_GOAL_START - _GOAL_END) / (1 + (self.age / _GOAL_HALF_LIFE) ** 2)
+        return _GOAL_END + (_GOAL_START - _GOAL_END) / (1 + (self.age / _GOAL_HALF_LIFE) ** 1.5)
+
+    @property
+    def focus(self) -> float:
+        """How far the fit of a Box's energy narrows to the actions that the policy takes: an exponent on their odds."""
+        return X("FQ", 5) * min(self.age / _FOCUS_STEPS, 1.0) ** 3
+
+    def average_rate(self, averaging: float) -> float:
+        """The Polyak rate that averages over that share of the updates; over less at first, when all moves fast."""
+        return 1 / (1 + averaging * self.updates**2 / (self.updates + X("AU", 1000)))
 
     @property
     def learning_rate(self) -> float:
-        return _RATE_END + (_RATE_START - _RATE_END) / (1 + (self.age / _RATE_HALF_LIFE) ** 2)
+        return _RATE_END + (_RATE_START - _RATE_END) / (1 + (self.age / _RATE_HALF_LIFE) ** 1.5)

@@ -19,6 +19,7 @@ from sb3_pcl.base_policy import LevelsPolicy
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.hardware import is_small
 from sb3_pcl.observations import ObservationLayout, require_finite
+from sb3_pcl.single_env import SingleEnv
 
 
 class Collector(BaseAlgorithm):
@@ -39,6 +40,13 @@ class Collector(BaseAlgorithm):
             ActionCodec(env.action_space)
             ObservationLayout(env.observation_space)
         return env
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if not isinstance(env, VecEnv) and type(wrapped) is DummyVecEnv and wrapped.keys == [None]:
+            return SingleEnv([lambda: wrapped.envs[0]])
+        return wrapped
 
     def _check_setup(self, policy_parent: type[LevelsPolicy]) -> None:
         arguments.check_subclass("policy", self.policy_class, policy_parent)

@@ -7,11 +7,12 @@ Shapes: energies and log-probabilities are ``(batch, dimensions, levels)``; acti
 """
 
 import math
-import os
 
 import numpy as np
 import torch as th
 from torch import nn
+
+from sb3_pcl.calibration import X
 
 # Added to the logit of a level that does not exist. Finite, so that 0 * log 0 is 0.
 IMPOSSIBLE = -1e9
@@ -35,6 +36,10 @@ class Levels(nn.Module):
 
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         raise NotImplementedError
+
+    def masked(self, logits: th.Tensor, legal: th.Tensor) -> th.Tensor:
+        """Logits with illegal choices made impossible. ``legal`` is ``(batch, inputs)``, as in sb3-contrib."""
+        return logits + self.energies(~legal * IMPOSSIBLE)
 
     def mode(self, logits: th.Tensor) -> th.Tensor:
         """The likeliest action."""
@@ -100,11 +105,9 @@ class Cells(Levels):
 
     def __init__(self, dimensions: int) -> None:
         super().__init__()
-        centres = self.centres()
-        a, b, c, n = map(float, os.environ.get("BASIS", "1,1,1,9").split(","))
-        knots = th.linspace(-1, 1, int(n))
-        bumps = th.exp(-0.5 * ((centres - knots[:, None]) / (0.7 * (knots[1] - knots[0]))) ** 2)
-        basis = th.cat([a * centres[None], b * centres[None] ** 2, c * bumps])
+        # Chebyshev polynomials. A quadratic, a truncated Gaussian, comes quickly; skew and further peaks more slowly.
+        degrees = th.arange(1, 9)[:, None]
+        basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, X("LO", 2), X("HI", 0.4) / degrees)
         self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
         self.inputs = dimensions * len(basis)
         self.shape = (-1, dimensions, len(basis))

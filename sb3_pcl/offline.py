@@ -125,13 +125,19 @@ class LearnsFromLogs(Trainer):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels."""
-        labels = self.labels
-        actions, state = self.policy.predict(
-            labels.encode_observation(observation), state, episode_start, deterministic
-        )
-        return labels.decode_actions(actions), state
+        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels.
+
+        :param action_masks: True for each legal choice, in sb3-contrib's layout.
+        """
+        encoded = self.labels.encode_observation(observation)
+        actions, state = self.policy.predict(encoded, state, episode_start, deterministic, action_masks)
+        return self.labels.decode_actions(actions), state
+
+    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+        """The probability of each action, for what ``predict`` takes. See the policy's method for the shape."""
+        return self.policy.action_probabilities(self.labels.encode_observation(observation), action_masks)
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         """As in SB3. A model made from logs takes any number of environments, with any spaces that fit its own."""

@@ -25,7 +25,7 @@ from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
-_TRANSITIONS_PER_UPDATE = int(X("TPU", 8))
+_TRANSITIONS_PER_UPDATE = int(X("TPU", 16))
 
 _LEAST = {"buffer_size": 1, "learning_starts": 0, "batch_size": 1, "gradient_steps": -1, "path_length": 1}
 _OPTIONAL_LEAST = {"replay_episodes": 0}
@@ -105,24 +105,24 @@ class PCL(LearnsFromLogs):
         env: GymEnv | str | None,
         learning_rate: float | Schedule | str = "auto",
         buffer_size: int = 1_000_000,
-        learning_starts: int = 256,
-        batch_size: int = 128,
-        tau: float = 0.25,
+        learning_starts: int = 200,
+        batch_size: int = 256,
+        tau: float = 0.3,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] | str = "auto",
         gradient_steps: int = 1,
         ent_coef: float | Schedule | str = "auto",
         path_length: int = 8,
-        trace_decay: float | None = 0.9,
-        trust: float = 0.8,
+        trace_decay: float | None = 0.95,
+        trust: float = 0.85,
         full_gradient: bool = False,
-        priority_strength: float = 1.0,
+        priority_strength: float = 0.5,
         priority_correction: float = 1.0,
-        fresh_share: float = 0.3,
+        fresh_share: float = 0.15,
         fresh_age: float = 512.0,
         replay_episodes: int | None = None,
         random_share: float = 0.05,
-        averaging: float = 0.05,
+        averaging: float = 0.25,
         min_support: float = 0.1,
         conservatism: float = 0.1,
         max_grad_norm: float | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
@@ -15,7 +16,7 @@ from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.support import Support
 
 # How far a unit of each head moves V and the advantage, in units of the reward scale.
-_VALUE_GAIN, _ADVANTAGE_GAIN = X("VG", 0.3), X("AG", 0.2)
+_VALUE_GAIN, _ADVANTAGE_GAIN = X("VG", 0.6), X("AG", 0.15)
 
 
 class PCLPolicy(LevelsPolicy):
@@ -26,7 +27,10 @@ class PCLPolicy(LevelsPolicy):
     """
 
     def _default_net_arch(self) -> NetArch:
-        return [] if self.features_extractor_class is NatureCNN else [int(X("W", 128)), int(X("W2", X("W", 128)))]
+        if self.features_extractor_class is NatureCNN:
+            return []
+        size = spaces.flatdim(self.layout.space) + self.distribution.inputs
+        return [int(X("W", 64 if size <= 24 else 128))] * 2
 
     def _build(self) -> nn.Module:
         self.calibration = Calibration()
@@ -110,6 +114,10 @@ class PCLPolicy(LevelsPolicy):
         outputs, values = network.forward(inputs)
         return self._logits(outputs).log_softmax(2), values * _VALUE_GAIN
 
+    def shift_values(self, change: float) -> None:
+        """Add to the live network's V in every state, in units of the reward scale."""
+        (self.live.value_tower or self.live.tower).head.bias.data[-1] += change / _VALUE_GAIN
+
     def restricted(
         self, log_probs: th.Tensor, values: th.Tensor, penalties: th.Tensor | None
     ) -> tuple[th.Tensor, th.Tensor]:
@@ -127,10 +135,6 @@ class PCLPolicy(LevelsPolicy):
         inputs = self.encode(obs)
         _, values = self.restricted(*self.log_probs_and_values(self.average, inputs), self.penalties(inputs))
         return values.unsqueeze(1) * self.calibration.scale
-
-    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """V, log pi of the actions, and the entropy, as SB3's actor-critic policies return them."""
-        return self.predict_values(obs), *self.log_prob_and_entropy(obs, actions)
 
 
 MlpPolicy = PCLPolicy

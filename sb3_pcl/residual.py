@@ -24,6 +24,7 @@ class Objective(NamedTuple):
 class Residuals(NamedTuple):
     residuals: th.Tensor  # (N,) in units of the reward scale
     log_pi: th.Tensor  # (N,) the live network's, of the actions taken
+    log_ratios: th.Tensor  # (N,) 0 for the lagged policy's likeliest action, and below 0 for others
     values: th.Tensor  # (N,) in units of the reward scale
     entropy: float  # the mean over the batch
 
@@ -67,14 +68,17 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
         rewards -= (1 - trust) * temperature * entropy
     errors = rewards.addcmul(batch.alive, values.index_select(0, batch.successors), value=objective.gamma) - q
 
+    # The log of each action's probability over the likeliest one's, a dimension at a time.
+    log_ratios = (
+        (lagged_log_pi - log_probs.amax(2).sum(1)).add_(distribution.log_volume).clamp_(max=0).div_(log_probs.shape[1])
+    )
     links = batch.linked * objective.gamma
     if objective.trace_decay is not None:
         # A path fades where the next action is one that the policy would no longer take.
-        regret = (lagged_log_pi - log_probs.amax(2).sum(1)).add_(distribution.log_volume).clamp_(max=0)
-        links *= regret.div_(log_probs.shape[1]).exp_().roll(-1) * objective.trace_decay
+        links *= log_ratios.exp().sqrt_().roll(-1) * objective.trace_decay
     residuals = path_sums(errors, links, objective.path_length)
     if not objective.full_gradient:
         own_rows = policy.layout.join([part[:count] for part in policy.layout.split(inputs)])
         _, _, log_pi, live_q = evaluate(policy.live, own_rows)
         residuals = (residuals + q) - live_q
-    return Residuals(residuals, log_pi, values[:count], entropy)
+    return Residuals(residuals, log_pi, log_ratios, values[:count], entropy)

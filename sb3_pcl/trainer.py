@@ -19,6 +19,7 @@ from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_tr
 
 # A model that has lost its buffer learns at full speed again once this many steps are back in it.
 _REFILLED = X("REFILL", 10_000)
+_COMMON_SHARE, _OFFSET_RATE, _LEAST_WEIGHT = X("CM", 0.9), X("BR", 0.1), 0.01
 
 
 class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
@@ -90,17 +91,28 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     def _update(self, batch: Batch, online: bool) -> None:
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
         objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
-        residuals, log_pi, values, entropy = path_residuals(policy, batch, objective)
-        weights = batch.weights / len(residuals)
-        loss = weights.dot(residuals * residuals)
+        residuals, log_pi, log_ratios, values, entropy = path_residuals(policy, batch, objective)
+        weights, offset = batch.weights / len(residuals), 0.0
+        if not self.full_gradient:
+            fit_weights = weights
+            if online and policy.codec.choices is None:
+                # A smooth energy cannot be right everywhere. These weights depend on no outcome, so they add no bias.
+                fit_weights = weights * (log_ratios * calibration.focus).exp_().add_(_LEAST_WEIGHT)
+            # An error common to all states goes to V's bias. Left to the hidden layers, it drowns their features.
+            offset = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
+            residuals = residuals - _COMMON_SHARE * offset
+        else:
+            fit_weights = weights
+        loss = fit_weights.dot(residuals * residuals)
         logged = batch.logged if online else len(weights)
         if logged and (pull := self.conservatism * calibration.caution * calibration.temperature):
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
         loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
+        policy.shift_values(_OFFSET_RATE * offset)
 
         self._n_updates += 1
         calibration.updates += 1
-        policy.follow_live(lagged_rate=self.tau, average_rate=1 / (1 + self.averaging * calibration.updates))
+        policy.follow_live(lagged_rate=self.tau, average_rate=calibration.average_rate(self.averaging))
         if auto and online:
             calibration.steer_temperature(policy.distribution.randomness(entropy))
         self._training_log.update(
