@@ -48,7 +48,8 @@ def from_replay_buffer(source: Any, *, scaled_actions: bool = True) -> Fields:
 
 def _from_trajectories(stored: Trajectories, observation_space: spaces.Space, action_space: spaces.Space) -> Fields:
     actions = ActionCodec(action_space).decode(stored.actions)
-    return stored._asdict() | {"actions": actions, "observation_space": observation_space, "action_space": action_space}
+    fields = {name: getattr(stored, name) for name in ("observations", "rewards", "lengths", "terminated")}
+    return fields | {"actions": actions, "observation_space": observation_space, "action_space": action_space}
 
 
 def _from_transitions(buffer: ReplayBuffer, scaled_actions: bool) -> Fields:
