@@ -24,6 +24,7 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.base_policy import LevelsPolicy
 from sb3_pcl.encoder import Standardize
 from sb3_pcl.episodes.labels import Labels
+from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.storage import atomic_write, space_to_json
 
 METADATA_KEY = "sb3_pcl"
@@ -86,9 +87,9 @@ def export_policy(
 def lacks_its_vec_normalize(model: BaseAlgorithm) -> bool:
     """Whether a model has no environment, and saw its last observation otherwise than its environment gave it."""
     seen, given = model._last_obs, model._last_original_obs
-    if model.env is not None or seen is None or given is None:
+    if model.env is not None or not model.num_timesteps or seen is None or given is None:
         return False
-    split = model.policy.layout.split  # type: ignore[union-attr]
+    split = ObservationLayout(model.observation_space).split
     return not all(map(np.array_equal, split(seen), split(given)))
 
 
@@ -125,7 +126,7 @@ class _Actor:
         logits = policy.logits(policy.encoder.forward(parts))
         if self.masks:
             logits = policy.distribution.masked(logits, inputs[-1])
-        return self._decode(policy.distribution.mode(logits)).reshape(-1, *policy.codec.space.shape)
+        return self._decode(policy.distribution.mode(logits)).reshape(-1, *(policy.action_space.shape or ()))
 
     def _as_policy_sees(self, part: int, values: th.Tensor) -> th.Tensor:
         if self._is_transposed(part):
@@ -267,11 +268,12 @@ def _as_onnx(actor: _Actor, examples: tuple[th.Tensor, ...], metadata: dict[str,
 
 def _check(run: _Run, inputs: list[np.ndarray], expected: np.ndarray, codec: ActionCodec) -> None:
     """Compare the file's actions with ``predict``'s, for a batch of one and a batch of many."""
-    actions = np.concatenate([run([each[rows] for each in inputs]) for rows in (slice(1), slice(1, None))])
+    actions = np.concatenate([run([each[batch] for each in inputs]) for batch in (slice(1), slice(1, None))])
     differing = len(expected)
     if (actions.shape, actions.dtype) == (expected.shape, expected.dtype):
         allowed = 2 * codec.unit * _TOLERANCE if codec.choices is None else 0
-        close = np.isclose(*(each.reshape(len(expected), -1) for each in (actions, expected)), rtol=0, atol=allowed)
+        rows = (len(expected), -1)
+        close = np.isclose(actions.reshape(rows), expected.reshape(rows), rtol=0, atol=allowed)
         differing = int((~close.all(1)).sum())
     if differing > _TIES * len(expected):
         raise ValueError(

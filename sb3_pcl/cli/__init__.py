@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from sb3_pcl.cli import commands  # only now, so that --help need not wait for torch
 
             result = getattr(commands, options.command)(options)
-        print(json.dumps(result.data, indent=2) if options.json else _printable("\n".join(result.lines)))
+        print(json.dumps(result.data, indent=2) if options.json else _as_text(result.lines))
     except KeyboardInterrupt:
         _say("error", "Interrupted.")
         return _INTERRUPTED
@@ -46,13 +46,17 @@ def _cause(error: Exception) -> str:
 
 
 def _say(kind: str, message: str) -> None:
-    """The library's messages name its Python arguments, so add the options that stand for them."""
     line = " ".join(_COLOUR.sub("", message).splitlines())
-    if hints := [f"{name.rstrip('=')} is {OPTION_FOR[name]}" for name in dict.fromkeys(_ARGUMENT.findall(line))]:
-        line += f" (Here, {'; '.join(hints)}.)"
-    print(f"sb3-pcl: {kind}: {line}", file=sys.stderr)
+    print(f"sb3-pcl: {kind}: {_with_options(line)}", file=sys.stderr)
 
 
-def _printable(text: str) -> str:
+def _with_options(line: str) -> str:
+    """The library's messages name its Python arguments, so add the options that stand for them."""
+    hints = [f"{name.rstrip('=')} is {OPTION_FOR[name]}" for name in dict.fromkeys(_ARGUMENT.findall(line))]
+    return f"{line} (Here, {'; '.join(hints)}.)" if hints else line
+
+
+def _as_text(lines: list[str]) -> str:
+    text = re.sub("(?m)^Note: .*", lambda note: _with_options(note[0]), "\n".join(lines))
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)

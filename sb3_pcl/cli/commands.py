@@ -1,6 +1,7 @@
 """The four subcommands."""
 
 import json
+import os
 import pickle
 import sys
 import warnings
@@ -170,6 +171,8 @@ def _make_env(options: Namespace) -> gym.Env:
     env = gym.make(options.env)
     if not options.gif:
         return env
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame complains where there is no screen or speaker
+        os.environ.setdefault(driver, "dummy")
     with env:
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise ValueError(f"--gif needs an environment that renders to 'rgb_array', and {options.env} does not.")

@@ -23,6 +23,13 @@ OPTION_FOR = {
     },
 }
 
+# argparse would show the logs last, where a list of columns swallows them.
+_USAGE = {
+    "inspect": "LOGS [LOGS ...]",
+    "train": "[LOGS ...] [--env ID] --out MODEL.zip",
+    "evaluate": "MODEL [LOGS ...] [--env ID]",
+    "export": "MODEL --out FILE",
+}
 _COLUMNS = "--observation 'sensor_*' --action valve --reward profit --episode run_id --step t --time-limit 500"
 _EXAMPLES = {
     "inspect": [f"logs.csv {_COLUMNS}", "clicks.csv --observation '*' --action ad --reward paid --all-terminated"],
@@ -60,8 +67,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("evaluate", _evaluate, "Judge a model from logs, or run it in an environment."),
         ("export", _export, "Write a model's policy as ONNX or as a torch.export program."),
     ):
+        usage, examples = f"%(prog)s {_USAGE[name]} [options]", _examples({name: _EXAMPLES[name]})
         command = commands[name] = subparsers.add_parser(
-            name, help=summary, description=summary, epilog=_examples({name: _EXAMPLES[name]})
+            name, help=summary, usage=usage, description=summary, epilog=examples
         )
         add_options(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
