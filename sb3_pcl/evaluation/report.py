@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal, cast
 
 from sb3_pcl.episodes.parts import counted
 from sb3_pcl.storage import atomic_write
@@ -109,7 +109,7 @@ class OfflineReport:
         figure.legend(loc="outside lower right", frameon=False)
         if path is not None:
             with atomic_write(path, ".png") as file:
-                figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=150)
+                figure.savefig(cast(IO[bytes], file), format=Path(path).suffix[1:] or "png", dpi=150)
         return figure
 
 

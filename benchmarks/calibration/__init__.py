@@ -1,0 +1,1 @@
+"""Checks ``evaluate_offline`` against true values."""

@@ -1,0 +1,163 @@
+"""Asking any policy with SB3's ``predict`` what it would do, in the terms of the logs."""
+
+import inspect
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3 import DQN
+
+from sb3_pcl.adapting import conformed, means_its_numbers
+from sb3_pcl.episodes import Episodes, Labels
+from sb3_pcl.episodes.labels import positions_in
+from sb3_pcl.episodes.parts import map_parts, unflatten, width_of
+from sb3_pcl.episodes.recording import _Actor, _seeded
+from sb3_pcl.evaluation.steps import Steps, Timeline
+from sb3_pcl.observations import ObservationLayout, category_bounds, require_finite
+
+_NUMBERS_AT_ONCE = 1 << 16
+
+
+class Candidate:
+    """The policy under test. It takes rows of ``Steps.states`` and answers with rows of ``Steps.actions``."""
+
+    def __init__(self, policy: Any, episodes: Episodes, deterministic: bool) -> None:
+        if not callable(getattr(policy, "predict", None)):
+            raise ValueError(f"policy must have SB3's predict(), but it is a {type(policy).__name__}.")
+        self.policy, self.episodes, self.deterministic = policy, episodes, deterministic
+        self._layout = ObservationLayout(episodes.observation_space)
+        self._own_layout = ObservationLayout(getattr(policy, "observation_space", None) or episodes.observation_space)
+        self._takes_masks = "action_masks" in inspect.signature(policy.predict).parameters
+        self._width = width_of(episodes.action_space)
+        self._recurrent = False
+        own_labels = getattr(policy, "labels", None)
+        own_labels = own_labels if isinstance(own_labels, Labels) else Labels()
+        _check_columns(own_labels, episodes.labels)
+        own_space = getattr(policy, "action_space", None)
+        if own_space is not None:
+            _check_actions(own_space, episodes.action_space)
+        self._answers_in_labels = (
+            own_space is None or bool(own_labels.action_labels) or means_its_numbers(episodes.labels, own_space)
+        )
+        self._origin, self._unit = np.zeros(1), np.ones(1)
+        if isinstance(space := episodes.action_space, spaces.Box):
+            logged = episodes.actions.reshape(-1, self._width)
+            bounded = space.is_bounded()
+            low = (space.low.ravel() if bounded else logged.min(0)).astype(np.float64)
+            high = (space.high.ravel() if bounded else logged.max(0)).astype(np.float64)
+            self._origin, self._unit = (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
+
+    def seeded(self, seed: int) -> AbstractContextManager[None]:
+        """Seed the policy's sampling for a while, then put the global generators back."""
+        return _seeded(seed, self.policy.action_space if isinstance(self.policy, DQN) else None)
+
+    def act(self, states: np.ndarray, masks: np.ndarray | None, memory: Any = None) -> tuple[np.ndarray, Any]:
+        """Actions for a batch of states, and a recurrent policy's memory, which is None at the start."""
+        options: dict[str, Any] = {"action_masks": masks} if self._takes_masks and masks is not None else {}
+        if memory is not None:
+            options |= {"state": memory, "episode_start": np.zeros(len(states), bool)}
+        space = self.episodes.observation_space
+        dtypes = {key: part.dtype for key, part in space.items()} if isinstance(space, spaces.Dict) else space.dtype
+        observations = self._conformed(map_parts(np.ndarray.astype, unflatten(states, space), dtypes))
+        answer = self.policy.predict(observations, deterministic=self.deterministic, **options)
+        if not isinstance(answer, tuple) or len(answer) != 2 or np.size(answer[0]) != len(states) * self._width:
+            raise ValueError(
+                "As in SB3, predict() must take a batch of observations and return (actions, state), with an action "
+                f"from {self.episodes.action_space} for each."
+            )
+        return self._scaled(self._without_labels(np.reshape(answer[0], (len(states), self._width)))), answer[1]
+
+    def _conformed(self, observations: Any) -> Any:
+        return conformed(observations, self._layout, self._own_layout)
+
+    def _without_labels(self, actions: np.ndarray) -> np.ndarray:
+        """A label that the logs lack becomes -1: an action that was never logged."""
+        columns = list(actions.T)
+        for position, labels in enumerate(self.episodes.labels.action_labels if self._answers_in_labels else ()):
+            if labels is not None and (actions.dtype.kind in "OU" or not isinstance(labels[0], str)):
+                columns[position] = positions_in(labels, columns[position].tolist())
+        try:
+            numbers = np.stack(columns, axis=1).astype(np.float64)
+        except ValueError as error:
+            raise ValueError(f"The policy answers {actions[0]}, but these logs' actions have no labels.") from error
+        require_finite(numbers, "The policy's action")
+        if not isinstance(self.episodes.action_space, spaces.Box) and (numbers % 1).any():
+            raise ValueError(f"The policy's actions have fractions, unlike the logs', {self.episodes.action_space}.")
+        return numbers
+
+    def _scaled(self, actions: np.ndarray) -> np.ndarray:
+        return ((actions - self._origin) / self._unit).astype(np.float32)
+
+    def steps(self, timeline: Timeline) -> Steps:
+        """The logs, with what the policy would do in each of their states."""
+        episodes = self.episodes
+        tables = [part.reshape(len(part), -1) for part in self._layout.split(episodes.observations)]
+        states = tables[0] if len(tables) == 1 else np.concatenate(tables, axis=1)
+        categorical = [category_bounds(space) is not None for space in self._layout.spaces]
+        masks = episodes.action_masks
+        if masks is not None:  # a final state has no mask of its own, so it borrows the one before
+            masks = np.repeat(masks, 1 + (timeline.times == timeline.lengths[timeline.episode] - 1), axis=0)
+        self._recurrent = self.act(states[:1], None if masks is None else masks[:1])[1] is not None
+        logged = self._scaled(episodes.actions.reshape(-1, self._width))
+        return Steps(
+            timeline.lengths,
+            timeline.terminated,
+            timeline.gamma,
+            timeline.horizon,
+            states=states,
+            categorical=np.repeat(categorical, [table.shape[1] for table in tables]),
+            actions=np.concatenate([logged, *self._act_everywhere(states, masks, timeline.starts)]),
+            continuous=isinstance(episodes.action_space, spaces.Box),
+            rewards=episodes.rewards.astype(np.float64),
+            masks=masks,
+            recurrent=self._recurrent and len(timeline.discounts) > 1,
+        )
+
+    def _act_everywhere(self, states: np.ndarray, masks: np.ndarray | None, starts: np.ndarray) -> list[np.ndarray]:
+        batch = max(1, min(_NUMBERS_AT_ONCE // states.shape[1], 4096))
+        if self._recurrent or (isinstance(self.policy, DQN) and not self.deterministic):
+            batch = 1  # DQN tosses one coin for a whole batch
+        is_start = np.zeros(len(states), bool)
+        is_start[starts] = True
+        answers, memory = [], None
+        for first in range(0, len(states), batch):
+            rows = slice(first, first + batch)
+            actions, memory = self.act(
+                states[rows], None if masks is None else masks[rows], None if is_start[first] else memory
+            )
+            answers.append(actions)
+        return answers
+
+    def logger_probabilities(self) -> np.ndarray | None:
+        """Those in the logs. A density is for actions in [-1, 1]."""
+        logged = self.episodes.action_probabilities
+        return None if logged is None else logged.astype(np.float64) * self._unit.prod()
+
+    def own_probabilities(self) -> np.ndarray | None:
+        """How likely a sampling policy is to take each logged discrete action, if it can say exactly."""
+        episodes = self.episodes
+        if self.deterministic or self._recurrent or isinstance(episodes.action_space, spaces.Box):
+            return None
+        fields = {name: getattr(episodes, name) for name in ("actions", "action_masks", "lengths")}
+        fields["observations"] = map_parts(np.array, self._conformed(episodes.observations))  # torch wants it writable
+        fields["actions"] = np.array(fields["actions"])
+        return _Actor(self.policy, episodes.action_space, deterministic=False).probabilities(fields)
+
+
+def _check_columns(own: Labels, logged: Labels) -> None:
+    if not (own.observation_columns and logged.observation_columns):
+        return
+    same_names = set(own.observation_columns) == set(logged.observation_columns)
+    if same_names and own.observation_columns != logged.observation_columns:
+        raise ValueError(f"Read these logs' columns in the model's order: observation={list(own.observation_columns)}.")
+    for mine, theirs in zip(own.observation_columns, logged.observation_columns, strict=False):
+        if own.categories.get(mine) != logged.categories.get(theirs):
+            raise ValueError(
+                f"Column {theirs!r} is encoded differently: read it with categories={dict(own.categories)}."
+            )
+
+
+def _check_actions(own: spaces.Space, logged: spaces.Space) -> None:
+    if width_of(own) != width_of(logged) or isinstance(own, spaces.Box) != isinstance(logged, spaces.Box):
+        raise ValueError(f"The policy's actions, {own}, do not fit the logs', {logged}.")
