@@ -20,9 +20,9 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def number_in(name: str, value: Any, interval: str) -> float:
     """``value`` as a float, if it lies in an interval written like ``"(0, 1]"``."""
     low, high = map(float, interval[1:-1].split(","))
-    if isinstance(value, Real) and math.isfinite(number := float(value)):
-        if low < number < high or (number == low and interval[0] == "[") or (number == high and interval[-1] == "]"):
-            return number
+    number = float(value) if isinstance(value, Real) else math.nan
+    if low < number < high or (number == low and interval[0] == "[") or (number == high and interval[-1] == "]"):
+        return number
     raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
 
 

@@ -21,6 +21,9 @@ from sb3_pcl.storage import PathOrFile, atomic_write
 
 NetArch = Sequence[int] | dict[str, Sequence[int]]
 
+# Targets move, so Adam gets a shorter memory than usual.
+_ADAM_DEFAULTS: dict[str, Any] = {"fused": True, "betas": (0.8, 0.99)}
+
 
 class LevelsPolicy(QuickModule, BasePolicy):
     """A policy over any action space. A subclass builds the network and turns encoded observations into logits.
@@ -35,7 +38,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
     :param standardize_observations: Whether Box observations that are not images are centred and scaled by running
         statistics. By default they are, unless a custom feature extractor may need their raw values.
     :param normalize_images: Whether images are divided by 255.
-    :param optimizer_class: The optimizer. One that has a fused form uses it.
+    :param optimizer_class: The optimizer. Adam and AdamW are fused.
     :param optimizer_kwargs: Its arguments.
     """
 
@@ -86,10 +89,10 @@ class LevelsPolicy(QuickModule, BasePolicy):
         self.standardize_observations = standardize_observations
 
         trained = self._build()
-        fused = {"fused": True, "betas": (0.8, 0.99)} if optimizer_class in (th.optim.Adam, th.optim.AdamW) else {}
-        if self.optimizer_kwargs.keys() & {"foreach", "differentiable"}:
-            fused = {}
-        arguments = {"lr": lr_schedule(1), **fused, **self.optimizer_kwargs}
+        defaults = _ADAM_DEFAULTS if optimizer_class in (th.optim.Adam, th.optim.AdamW) else {}
+        if defaults and self.optimizer_kwargs.keys() & {"foreach", "differentiable"}:  # these exclude fusing
+            defaults = defaults | {"fused": None}
+        arguments = {"lr": lr_schedule(1), **defaults, **self.optimizer_kwargs}
         self.optimizer = optimizer_class(trained.parameters(), **arguments)  # type: ignore[arg-type]
         self._anchor = [next(trained.parameters())]  # in a list, so that it is not registered twice
         self.train(False)

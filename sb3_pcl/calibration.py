@@ -1,19 +1,19 @@
 """The few numbers that make one set of defaults fit every task, and the rules that move them."""
 
 import math
-import os
 
 import torch as th
 from torch import nn
 
-X = lambda name, default: float(os.environ.get(name, default))
-
-_TEMPERATURE_START, _TEMPERATURE_LIMITS, _TEMPERATURE_RATE = 0.01, (1e-5, X("TMAX", 10.0)), X("TRATE", 0.4)
-_GOAL_START, _GOAL_END, _GOAL_HALF_LIFE = X("G0", 0.9), X("G1", 0.07), X("GH", 10_000)
-_RATE_START, _RATE_END, _RATE_HALF_LIFE = X("L0", 3e-3), X("L1", 3e-4), X("LH", 12_000)
-_COLDEST = 1e-8
-_FOCUS_STEPS = X("FS", 6000)
-_OFFLINE_TEMPERATURE, _OFFLINE_AGE, _CAUTIOUS_STEPS = X("OT", 0.01), X("OAGE", 30_000), X("CS", 10_000)
+_FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
+_FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
+_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
+_LAST_GOAL_OF_WIDE_BOX = 0.6
+_SLOWEST_PACE = 4
+_FULL_FOCUS, _FOCUS_STEPS = 6, 6000
+_AVERAGING_UPDATES = 1000
+_CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
+_AGE_AFTER_LOGS, _OFFLINE_SHARE, _HOTTEST_OFFLINE = 30_000, 0.025, 0.5
 
 
 class Calibration(nn.Module):
@@ -23,23 +23,28 @@ class Calibration(nn.Module):
     age, never a call's budget, so a run is the same whether it is whole, split, resumed or stopped early.
     """
 
-    def __init__(self) -> None:
+    _SAVED = ("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution")
+    __setattr__ = object.__setattr__  # only floats live here, and nn.Module's is slow
+
+    def __init__(self, action_dimensions: int, continuous: bool) -> None:
         super().__init__()
         #: T, in units of ``scale``.
-        self.temperature = _TEMPERATURE_START
+        self.temperature = _FIRST_TEMPERATURE
         #: Rewards are divided by this.
         self.scale = 1.0
-        #: The root mean square of discounted returns, and how many steps it was measured on.
+        #: The root mean square of discounted returns, the largest of them, and how many steps they were measured on.
         self.return_size = 0.0
+        self.largest_return = 0.0
         self.steps_observed = 0.0
         #: Transitions collected, and updates made, over the model's whole life.
         self.age = 0.0
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-
-    _SAVED = ("temperature", "scale", "return_size", "steps_observed", "age", "updates", "caution")
-    __setattr__ = object.__setattr__  # type: ignore[assignment]  # only floats live here; nn.Module's is slow
+        # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
+        self._pace = min(action_dimensions, _SLOWEST_PACE)
+        extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
+        self._last_goal = _LAST_GOAL + extra
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
@@ -52,41 +57,52 @@ class Calibration(nn.Module):
         self.caution = max(self.caution - steps / _CAUTIOUS_STEPS, 0.0)
 
     def start_offline(self) -> None:
-        """Fix the temperature, and age the model so that it later fine-tunes gently instead of exploring afresh."""
-        self.caution, self.temperature, self.age = 1.0, _OFFLINE_TEMPERATURE, max(self.age, _OFFLINE_AGE)
+        """Keep to the logs, and age the model so that it later fine-tunes gently instead of exploring afresh."""
+        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS)
 
     def observe_returns(self, returns: th.Tensor, steps: int) -> None:
         """Take in returns that stand for ``steps`` new steps."""
         self.steps_observed += steps
         share = steps / self.steps_observed
         self.return_size = math.sqrt((1 - share) * self.return_size**2 + share * returns.square().mean().item())
+        self.largest_return = max(self.largest_return, returns.abs().max().item())
         self.scale = self.return_size or 1.0
 
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
         """Set T so that the fixed point is soft-optimal for an entropy weight of ``ent_coef``, in reward units."""
         # The entropy bonus is part of the return, and may be most of it.
         self.scale = max(self.return_size, ent_coef) or 1.0
-        self.temperature = max(ent_coef / ((1 - trust) * self.scale), _COLDEST)  # a schedule may end at 0
+        self.temperature = max(ent_coef / ((1 - trust) * self.scale), 1e-8)  # a schedule may end at 0
 
     def steer_temperature(self, randomness: float) -> None:
         """Move T a step toward the entropy goal. ``randomness`` is 1 for a uniform policy and 0 for a decided one."""
-        low, high = _TEMPERATURE_LIMITS
-        step = math.exp(_TEMPERATURE_RATE * (self.entropy_goal - randomness))
-        self.temperature = min(max(self.temperature * step, low), high)
+        goal = self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE)
+        self.temperature = min(
+            max(self.temperature * math.exp(_STEERING_RATE * (goal - randomness)), _COLDEST), _HOTTEST
+        )
+
+    def match_temperature(self, value: float) -> None:
+        """Move T a step toward a fixed share of the mean V, which offline may lie far beyond the logs' returns."""
+        wanted = min(max(_OFFLINE_SHARE * abs(value), _FIRST_TEMPERATURE), _HOTTEST_OFFLINE)
+        self.temperature += 0.05 * (wanted - self.temperature)
 
     @property
-    def entropy_goal(self) -> float:
-        return _GOAL_END + (_GOAL_START - _GOAL_END) / (1 + (self.age / _GOAL_HALF_LIFE) ** 1.5)
+    def learning_rate(self) -> float:
+        return self._falling(_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE)
+
+    @property
+    def doubt(self) -> float:
+        """How much to pull toward logged actions. Errors in Q go with the largest values, not with typical ones."""
+        return self.caution * min(max(self.largest_return / self.scale, 1.0), _MOST_DOUBT)
 
     @property
     def focus(self) -> float:
         """How far the fit of a Box's energy narrows to the actions that the policy takes: an exponent on their odds."""
-        return X("FQ", 5) * min(self.age / _FOCUS_STEPS, 1.0) ** 3
+        return _FULL_FOCUS * min(self.age / _FOCUS_STEPS, 1.0) ** 3
 
     def average_rate(self, averaging: float) -> float:
         """The Polyak rate that averages over that share of the updates; over less at first, when all moves fast."""
-        return 1 / (1 + averaging * self.updates**2 / (self.updates + X("AU", 1000)))
+        return 1 / (1 + averaging * self.updates**2 / (self.updates + _AVERAGING_UPDATES))
 
-    @property
-    def learning_rate(self) -> float:
-        return _RATE_END + (_RATE_START - _RATE_END) / (1 + (self.age / _RATE_HALF_LIFE) ** 1.5)
+    def _falling(self, first: float, last: float, half_life: float) -> float:
+        return last + (first - last) / (1 + (self.age / (half_life * self._pace)) ** 1.5)

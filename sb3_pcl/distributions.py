@@ -12,10 +12,10 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_pcl.calibration import X
-
 # Added to the logit of a level that does not exist. Finite, so that 0 * log 0 is 0.
 IMPOSSIBLE = -1e9
+# Added to that of a level that the logs do not support. It is milder, so that random exploration still tries it.
+UNSUPPORTED = IMPOSSIBLE / 10
 
 
 class Levels(nn.Module):
@@ -107,7 +107,7 @@ class Cells(Levels):
         super().__init__()
         # Chebyshev polynomials. A quadratic, a truncated Gaussian, comes quickly; skew and further peaks more slowly.
         degrees = th.arange(1, 9)[:, None]
-        basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, X("LO", 2), X("HI", 0.4) / degrees)
+        basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, 2.0, 0.4 / degrees)
         self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
         self.inputs = dimensions * len(basis)
         self.shape = (-1, dimensions, len(basis))
@@ -136,4 +136,6 @@ class Cells(Levels):
         left, centre, right = (logits.gather(2, middle + side) for side in (-1, 0, 1))
         # Where the parabola opens upward, the best cell is an outer one and the top runs off to its bound.
         top = middle + (right - left) / (2 * (2 * centre - left - right)).clamp(min=1e-12)
+        # Beside a cell that is ruled out there is no parabola: take the centre, or an outer cell's bound.
+        top = th.where(th.minimum(th.minimum(left, centre), right) > UNSUPPORTED / 2, top, 2 * best - middle)
         return ((top.clamp(best - 0.5, best + 0.5) + 0.5) * self.WIDTH - 1).squeeze(2)

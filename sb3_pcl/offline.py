@@ -12,14 +12,20 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_pcl import arguments
 from sb3_pcl.adapting import SpacesOnly, as_kept_trajectories, showing
-from sb3_pcl.calibration import X
 from sb3_pcl.episodes import Episodes, Labels
+from sb3_pcl.episodes.fingerprints import fingerprints
 from sb3_pcl.hardware import threads_for
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.trainer import Trainer
 from sb3_pcl.widening import Widening
 
-_LEARNING_RATE = X("OL", 2e-3)
+_LEARNING_RATE = 5e-3
+_CLONING_SHARE = 0.45
+
+
+def _suited_updates(steps: int) -> int:
+    """2,200 updates for 10,000 steps, and three times as many for ten times the data."""
+    return int(np.clip(22 * steps**0.5, 1000, 50_000))
 
 
 class LearnsFromLogs(Trainer):
@@ -28,6 +34,8 @@ class LearnsFromLogs(Trainer):
     min_support: float
     #: The column names, categories and action labels of the logs that the model was made from.
     labels: Labels = Labels()
+    #: Fingerprints of every episode that was added, so that evaluate_offline can leave them out.
+    logged_episodes = np.zeros(0, np.uint64)
     #: Whether the spaces came from logs, so that an environment's need only fit them.
     _made_from_logs = False
 
@@ -45,6 +53,7 @@ class LearnsFromLogs(Trainer):
         """Keep logs or demonstrations in replay, safe from eviction, with a share of every batch."""
         arguments.check_subclass("episodes", type(episodes), Episodes)
         self.replay_buffer.add_trajectories(as_kept_trajectories(episodes, self.policy, self.labels))
+        self.logged_episodes = np.concatenate([self.logged_episodes, fingerprints(episodes)])
         calibration = self.policy.calibration
         if not calibration.caution:
             self.policy.support = None  # a restriction that has lifted stays lifted
@@ -69,7 +78,7 @@ class LearnsFromLogs(Trainer):
         buffer.require_steps()
         if self.replay_episodes == 0:
             raise ValueError("replay_episodes=0 learns only from fresh episodes, so it cannot learn offline.")
-        suited = int(np.clip(X("OU", 20) * buffer.size() ** 0.5, 1000, 50_000))
+        suited = _suited_updates(buffer.size())
         updates = suited if total_updates is None else arguments.whole_number("total_updates", total_updates, 0)
         with (
             threads_for(policy.live),
@@ -80,7 +89,7 @@ class LearnsFromLogs(Trainer):
             dones = np.zeros(env.num_envs, bool)  # callbacks that count episodes look for this
             callback.on_training_start(locals(), globals())
             self._observer.catch_up(policy, buffer, self.gamma, self._vec_normalize_env, now=True)
-            self._clone_logger(int(suited * X("CU", 0.5)))
+            self._clone_logger(int(suited * _CLONING_SHARE))
             policy.calibration.start_offline()
             for update in range(1, updates + 1):
                 left = self._current_progress_remaining = 1 - (update - 1) / updates

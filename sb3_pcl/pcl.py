@@ -18,14 +18,15 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pcl import arguments
 from sb3_pcl.buffer import TrajectoryBuffer
-from sb3_pcl.calibration import X
 from sb3_pcl.hardware import threads_for
 from sb3_pcl.offline import LearnsFromLogs
 from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
-_TRANSITIONS_PER_UPDATE = int(X("TPU", 16))
+_TRANSITIONS_PER_UPDATE = 16
+# The first transitions count double, so that very short runs learn something.
+_EAGER_TRANSITIONS = 400
 
 _LEAST = {"buffer_size": 1, "learning_starts": 0, "batch_size": 1, "gradient_steps": -1, "path_length": 1}
 _OPTIONAL_LEAST = {"replay_episodes": 0}
@@ -105,7 +106,7 @@ class PCL(LearnsFromLogs):
         env: GymEnv | str | None,
         learning_rate: float | Schedule | str = "auto",
         buffer_size: int = 1_000_000,
-        learning_starts: int = 200,
+        learning_starts: int = 100,
         batch_size: int = 256,
         tau: float = 0.3,
         gamma: float = 0.99,
@@ -124,7 +125,7 @@ class PCL(LearnsFromLogs):
         random_share: float = 0.05,
         averaging: float = 0.25,
         min_support: float = 0.1,
-        conservatism: float = 0.1,
+        conservatism: float = 0.025,
         max_grad_norm: float | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[TrajectoryBuffer] | None = None,
@@ -205,24 +206,36 @@ class PCL(LearnsFromLogs):
         run = self._run(self.replay_buffer, total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         with threads_for(self.policy.live), run as (env, total_timesteps, callback):
             callback.on_training_start(locals(), globals())
-            train_freq, owed = self.train_freq, 0
             while self.num_timesteps < total_timesteps:
-                if self.train_freq == "auto":
-                    wanted = min(_TRANSITIONS_PER_UPDATE - owed, total_timesteps - self.num_timesteps)
-                    train_freq = TrainFreq(-(-wanted // env.num_envs), TrainFrequencyUnit.STEP)
+                train_freq = self._auto_train_freq(total_timesteps) if self.train_freq == "auto" else self.train_freq
                 rollout = self.collect_rollouts(
                     env, callback, train_freq, self.replay_buffer, log_interval=log_interval
                 )
                 if not rollout.continue_training:
                     break
-                rounds = 1
-                if self.train_freq == "auto":
-                    rounds, owed = divmod(owed + rollout.episode_timesteps, _TRANSITIONS_PER_UPDATE)
-                updates = rollout.episode_timesteps if self.gradient_steps < 0 else rounds * self.gradient_steps
-                if updates and self.replay_buffer.total > self.learning_starts:
+                if updates := self._updates_due(rollout.episode_timesteps):
                     self.train(gradient_steps=updates, batch_size=self.batch_size)
         self._finish(callback, log_interval)
         return self
+
+    def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
+        until_update = _TRANSITIONS_PER_UPDATE - self.replay_buffer.recent.total % _TRANSITIONS_PER_UPDATE
+        transitions = min(until_update, total_timesteps - self.num_timesteps)
+        return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
+
+    def _updates_due(self, collected: int) -> int:
+        if self.replay_buffer.total <= self.learning_starts:
+            return 0
+        if self.gradient_steps < 0:
+            return collected
+        if self.train_freq != "auto":
+            return self.gradient_steps
+        # Steps collected before learning starts earn their updates too.
+        earned, made = (
+            (n + min(n, _EAGER_TRANSITIONS)) // _TRANSITIONS_PER_UPDATE
+            for n in (self.replay_buffer.recent.total, self._steps_trained_on)
+        )
+        return (earned - made) * self.gradient_steps
 
     def collect_rollouts(  # type: ignore[override]
         self,

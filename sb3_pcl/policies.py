@@ -11,12 +11,14 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_pcl.base_policy import LevelsPolicy, NetArch
-from sb3_pcl.calibration import Calibration, X
+from sb3_pcl.calibration import Calibration
 from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.support import Support
 
 # How far a unit of each head moves V and the advantage, in units of the reward scale.
-_VALUE_GAIN, _ADVANTAGE_GAIN = X("VG", 0.6), X("AG", 0.15)
+_VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
+# Observation features plus policy outputs.
+_SMALL_SPACES = 24
 
 
 class PCLPolicy(LevelsPolicy):
@@ -30,10 +32,10 @@ class PCLPolicy(LevelsPolicy):
         if self.features_extractor_class is NatureCNN:
             return []
         size = spaces.flatdim(self.layout.space) + self.distribution.inputs
-        return [int(X("W", 64 if size <= 24 else 128))] * 2
+        return [64, 64] if size <= _SMALL_SPACES else [128, 128]
 
     def _build(self) -> nn.Module:
-        self.calibration = Calibration()
+        self.calibration = Calibration(self.codec.dimensions, continuous=self.codec.choices is None)
         self.live = self._make_network()
         #: The restriction to logged actions, once the policy has learned offline.
         self.support: Support | None = None

@@ -48,3 +48,17 @@ ONLINE: dict[str, Any] = PAPER | {
 
 #: The same, then an update on 20 replayed episodes. ``learn_offline`` with this preset makes only the latter.
 ONLINE_OFFLINE: dict[str, Any] = ONLINE | {"replay_episodes": 20}
+
+#: For ``REINFORCE``: the set-up of PyTorch's classic CartPole example.
+CLASSIC_REINFORCE: dict[str, Any] = {
+    "learning_rate": 0.01,
+    "n_steps": 1,
+    "n_episodes": 1,
+    "policy_kwargs": {
+        "net_arch": [128],
+        "dropout": 0.6,
+        "layer_norm": False,
+        "standardize_observations": False,
+        "optimizer_kwargs": {"betas": (0.9, 0.999)},
+    },
+}

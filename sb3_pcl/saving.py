@@ -12,6 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_pcl.export import export_policy
 from sb3_pcl.storage import PathOrFile, atomic_write, check_version
 
 MODEL_FORMAT_VERSION = 1
@@ -33,6 +34,10 @@ class SavedSafely(BaseAlgorithm):
         with atomic_write(path, ".zip") as file:
             super().save(file, exclude, include)
 
+    def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+        """Write the deterministic policy as ONNX or a ``torch.export`` program. See ``sb3_pcl.export.export_policy``."""
+        return export_policy(self, path, **options)
+
     @classmethod
     def load(
         cls: type[SelfSaved],
@@ -46,7 +51,7 @@ class SavedSafely(BaseAlgorithm):
     ) -> SelfSaved:
         """Load as SB3 does; ``env`` may also be an id. SB3's format runs code when read: load trusted files only."""
         source: Any = os.fspath(path) if isinstance(path, os.PathLike) else path
-        saved = _saved_attributes(source)
+        saved = saved_attributes(source)
         saved_format = saved.get("saved_format", {})
         version = saved_format.get("version") if saved_format.get("name") == cls.format_name else None
         check_version(f"{cls.format_name} model", version, MODEL_FORMAT_VERSION)
@@ -69,7 +74,7 @@ class SavedSafely(BaseAlgorithm):
         super().set_env(maybe_make_env(env, self.verbose), force_reset)
 
 
-def _saved_attributes(source: Any) -> dict[str, Any]:
+def saved_attributes(source: Any) -> dict[str, Any]:
     """A model file's attributes as JSON, with nothing unpickled."""
     file: Any = open_path(source, "r", suffix="zip")
     try:

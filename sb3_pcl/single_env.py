@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 

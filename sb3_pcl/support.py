@@ -6,16 +6,13 @@ from typing import Any
 
 import torch as th
 
-from sb3_pcl.calibration import X
-from sb3_pcl.distributions import IMPOSSIBLE, Levels
+from sb3_pcl.distributions import UNSUPPORTED, Levels
 from sb3_pcl.networks import PiVNetwork, QuickModule
 from sb3_pcl.optimizing import descend
 
-# Added to an unsupported level's logit. It is milder than IMPOSSIBLE, so that random exploration still tries it.
-UNSUPPORTED = IMPOSSIBLE / 10
 # A decided logger needs large logits, which small weights would take long to reach.
-_GAIN = X("CG", 2.0)
-_LEARNING_RATE = X("CL", 3e-3)
+_GAIN = 4.0
+_LEARNING_RATE = 1e-2
 
 
 class Support(QuickModule):

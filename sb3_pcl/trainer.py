@@ -7,7 +7,6 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_pcl.buffer import TrajectoryBuffer
-from sb3_pcl.calibration import X
 from sb3_pcl.collector import Collector
 from sb3_pcl.observer import Observer
 from sb3_pcl.optimizing import descend
@@ -18,8 +17,9 @@ from sb3_pcl.storage import PathOrFile
 from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_trajectories
 
 # A model that has lost its buffer learns at full speed again once this many steps are back in it.
-_REFILLED = X("REFILL", 10_000)
-_COMMON_SHARE, _OFFSET_RATE, _LEAST_WEIGHT = X("CM", 0.9), X("BR", 0.1), 0.01
+_REFILLED = 10_000
+_COMMON_SHARE, _BIAS_RATE, _BIAS_PACE = 0.9, 0.1, 300
+_LEAST_WEIGHT = 0.01
 
 
 class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
@@ -92,34 +92,36 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
         objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
         residuals, log_pi, log_ratios, values, entropy = path_residuals(policy, batch, objective)
-        weights, offset = batch.weights / len(residuals), 0.0
+        weights = fit_weights = batch.weights / len(residuals)
+        common_error = 0.0
         if not self.full_gradient:
-            fit_weights = weights
-            if online and policy.codec.choices is None:
+            if online and auto and policy.codec.choices is None:
                 # A smooth energy cannot be right everywhere. These weights depend on no outcome, so they add no bias.
                 fit_weights = weights * (log_ratios * calibration.focus).exp_().add_(_LEAST_WEIGHT)
-            # An error common to all states goes to V's bias. Left to the hidden layers, it drowns their features.
-            offset = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
-            residuals = residuals - _COMMON_SHARE * offset
-        else:
-            fit_weights = weights
+            # An error that all states share goes to V's bias. Left to the hidden layers, it drowns their features.
+            common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
+            residuals = residuals - _COMMON_SHARE * common_error
         loss = fit_weights.dot(residuals * residuals)
         logged = batch.logged if online else len(weights)
-        if logged and (pull := self.conservatism * calibration.caution * calibration.temperature):
+        if logged and (pull := self.conservatism * calibration.doubt * calibration.temperature):
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
         loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
-        policy.shift_values(_OFFSET_RATE * offset)
+        # The bias moves in step with the weights, so that a learning rate of 0 freezes it too.
+        policy.shift_values(min(_BIAS_PACE * policy.optimizer.param_groups[0]["lr"], _BIAS_RATE) * common_error)
 
         self._n_updates += 1
         calibration.updates += 1
         policy.follow_live(lagged_rate=self.tau, average_rate=calibration.average_rate(self.averaging))
+        value = values.mean().item()
         if auto and online:
             calibration.steer_temperature(policy.distribution.randomness(entropy))
+        elif auto:
+            calibration.match_temperature(value)
         self._training_log.update(
             loss=loss_value,
             entropy=entropy,
             temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
-            value=values.mean().item() * calibration.scale,
+            value=value * calibration.scale,
             reward_scale=calibration.scale,
         )
 
@@ -128,9 +130,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             return self.lr_schedule(self._current_progress_remaining)
         # At full speed, a model loaded without its buffer would forget all but its few new steps.
         calibration = self.policy.calibration
-        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED)) ** X(
-            "RP", 1
-        )
+        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED))
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""

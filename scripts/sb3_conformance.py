@@ -10,16 +10,15 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from fnmatch import fnmatch
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
 import pytest
 import stable_baselines3
 
-FILES = (
-    "callbacks cnn custom_policy deterministic dict_env identity logger predict run save_load spaces tensorboard "
-    "train_eval_mode vec_normalize"
-).split()
+FILES = ["callbacks", "cnn", "custom_policy", "deterministic", "dict_env", "identity", "logger", "predict", "run", "save_load", "spaces", "tensorboard", "train_eval_mode", "vec_normalize"]
 ROLES = ("DQN", "SAC", "TD3")
 FOREIGN_ARGUMENTS = ("target_update_interval", "tau", "use_sde", "sde_sample_freq", "use_sde_at_warmup")
 # Generic tests that name an algorithm in their body instead of their parameters.
@@ -31,8 +30,21 @@ ALSO = {
     "test_train_freq_fail",
     "test_no_resource_warning",
 }
-# Parts of test ids; docs/sb3.md gives the reason for each.
-EXCLUDED: tuple[str, ...] = ()
+# Test names, or ids with * for any text; docs/sb3.md gives the reason for each.
+EXCLUDED = (
+    "test_features_extractor_target_net",
+    "test_save_load_q_net",
+    "test_save_load_policy[*-SAC]",
+    "test_save_load_policy[*-TD3]",
+    "test_offpolicy_collect_rollout_batch_norm",
+    "test_predict_with_dropout_batch_norm",
+    "test_save_load_replay_buffer",
+    "test_warn_buffer[True-*]",
+    "test_action_spaces[Pendulum-v1-DQN]",
+    "test_action_spaces[env2-DQN]",
+    "test_action_spaces[CartPole-v1-SAC]",
+    "test_action_spaces[CartPole-v1-TD3]",
+)
 
 
 def stand_in(role: str) -> type:
@@ -48,7 +60,7 @@ def stand_in(role: str) -> type:
         PCL.__init__(self, *args, **kwargs)
 
     adapted.__signature__ = inspect.signature(PCL.__init__)  # type: ignore[attr-defined]
-    return type(role, (PCL,), {"__init__": adapted})
+    return type(role, (PCL,), {"__init__": adapted, "learn": partialmethod(PCL.learn, tb_log_name=role)})
 
 
 def pytest_configure() -> None:
@@ -61,10 +73,13 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
 
     def uses_pcl(item: pytest.Function) -> bool:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        named = any(value is each for value in values for each in (*stand_ins,))
+        named = any(value is each for value in values for each in stand_ins)
         return named or item.originalname in ALSO or any(f"[{role.lower()}]" in item.name for role in ROLES)
 
-    items[:] = [item for item in items if uses_pcl(item) and not any(part in item.name for part in EXCLUDED)]
+    def is_excluded(item: pytest.Function) -> bool:
+        return any(item.originalname == each or fnmatch(item.name, each.replace("[", "[[]")) for each in EXCLUDED)
+
+    items[:] = [item for item in items if uses_pcl(item) and not is_excluded(item)]
 
 
 def main() -> int:

@@ -5,8 +5,8 @@ import itertools
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 
 
 def mean_return(model, env, episodes=10):

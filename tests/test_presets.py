@@ -14,7 +14,9 @@ def short_cartpole():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "preset", [presets.PAPER, presets.PAPER | {"policy_kwargs": {}}, presets.TRUST_PCL], ids=["paper", "unified", "trust"]
+    "preset",
+    [presets.PAPER, presets.PAPER | {"policy_kwargs": {}}, presets.TRUST_PCL],
+    ids=["paper", "unified", "trust"],
 )
 def test_it_learns_short_cartpole(preset):
     assert mean_return(PCL("MlpPolicy", short_cartpole(), **preset, seed=0).learn(20_000), short_cartpole) >= 190
@@ -32,7 +34,9 @@ def test_each_episode_brings_a_fresh_update_and_then_the_replayed_one(preset, si
 
 @pytest.mark.slow
 def test_a_new_model_learns_from_a_saved_buffer_alone(tmp_path):
-    PCL("MlpPolicy", short_cartpole(), **presets.ONLINE_OFFLINE, seed=0).learn(15_000).save_replay_buffer(tmp_path / "buffer")
+    PCL("MlpPolicy", short_cartpole(), **presets.ONLINE_OFFLINE, seed=0).learn(15_000).save_replay_buffer(
+        tmp_path / "buffer"
+    )
     model = PCL("MlpPolicy", short_cartpole(), **presets.ONLINE_OFFLINE, seed=1)
     model.load_replay_buffer(tmp_path / "buffer")
     assert mean_return(model.learn_offline(300), short_cartpole) >= 150

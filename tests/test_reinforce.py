@@ -1,6 +1,5 @@
 """REINFORCE, against the exact policy gradient."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -39,7 +38,9 @@ def test_the_gradient_is_the_exact_one_with_terminations_and_a_time_limit(n_envs
 
 def test_the_gradient_goes_through_the_dropout_mask_that_acted():
     env = make_vec_env(lambda: Bandit(lambda action, *_: 2.0 * action - 1, spaces.Discrete(2)), 50)
-    policy, gradient = first_gradient(env, 20_000, net_arch=[3], dropout=0.6, layer_norm=False, activation_fn=th.nn.Sigmoid)
+    policy, gradient = first_gradient(
+        env, 20_000, net_arch=[3], dropout=0.6, layer_norm=False, activation_fn=th.nn.Sigmoid
+    )
     kept = th.cartesian_prod(*[th.tensor([0.0, 1.0])] * 3)
     chances = th.where(kept == 1, 0.4, 0.6).prod(1)
     pi = policy.logits(policy.encode(th.zeros(8)), masks=[kept / 0.4])[:, 0].softmax(1)
@@ -62,7 +63,9 @@ def test_each_action_space_is_learned_from_one_step_episodes(space):
     space.seed(1)
     best = space.sample()
     env = Bandit(lambda action, *_: -np.square(np.float64(action) - best).sum(), space)
-    np.testing.assert_allclose(REINFORCE("MlpPolicy", env, seed=0).learn(3000).predict(0, deterministic=True)[0], best, atol=0.2)
+    np.testing.assert_allclose(
+        REINFORCE("MlpPolicy", env, seed=0).learn(3000).predict(0, deterministic=True)[0], best, atol=0.2
+    )
 
 
 def test_equal_returns_change_nothing():

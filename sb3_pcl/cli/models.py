@@ -14,7 +14,7 @@ from sb3_pcl.episodes import Episodes
 from sb3_pcl.export import lacks_its_vec_normalize
 from sb3_pcl.pcl import PCL
 from sb3_pcl.reinforce import REINFORCE
-from sb3_pcl.saving import _saved_attributes
+from sb3_pcl.saving import saved_attributes
 
 _ALGORITHMS: dict[str, Any] = {"pcl": PCL, "reinforce": REINFORCE}
 
@@ -25,7 +25,7 @@ def load_model(name: str, has_statistics: bool = False, **settings: Any) -> Any:
     :param has_statistics: Whether the caller has the VecNormalize that the model may need.
     """
     path = existing(name)
-    algorithm = _saved_attributes(path).get("saved_format", {}).get("name", "").lower()
+    algorithm = saved_attributes(path).get("saved_format", {}).get("name", "").lower()
     if algorithm not in _ALGORITHMS:
         raise ValueError(f"{path} is not a PCL or REINFORCE model.")
     model = _ALGORITHMS[algorithm].load(path, n_envs=1, **settings)

@@ -20,7 +20,7 @@ def from_minari(source: Any, *, download: bool = False) -> Fields:
     try:
         dataset = _open(source, download)
     except ImportError as error:
-        raise ImportError(f"Reading Minari datasets needs `pip install 'sb3-pcl[minari]'` ({error}).") from error
+        raise ImportError(f"Reading Minari datasets needs `pip install 'minari[hdf5]'` ({error}).") from error
     observation_space = supported_space(dataset.observation_space, "observation")
     action_space = supported_space(dataset.action_space, "action")
     is_tuple = isinstance(dataset.observation_space, spaces.Tuple)

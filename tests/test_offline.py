@@ -1,0 +1,235 @@
+"""From logs to a policy, and onward into an environment."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecNormalize
+
+from benchmarks.gamble import GAMBLE, START, SURE, Gamble
+from sb3_pcl import PCL, Episodes, presets
+from tests.envs import Bandit, Counter, Tabular, mean_return
+from tests.test_spaces import IMAGE
+
+
+def bandit_logs(actions, rewards, observations=None, **spaces):
+    observations = np.zeros((len(rewards), 1)) if observations is None else observations
+    ends = np.ones(len(rewards), bool)
+    return Episodes.from_arrays(observations, np.array(actions), np.array(rewards, float), ends, ~ends, **spaces)
+
+
+def train(logs, updates=300, **arguments):
+    return PCL.from_episodes("MlpPolicy", logs, seed=0, **arguments).learn_offline(updates)
+
+
+@pytest.mark.slow
+def test_random_logs_give_a_good_policy():
+    logs = Episodes.collect(None, gym.make("CartPole-v1"), 450, seed=0)
+    assert mean_return(train(logs, None), "CartPole-v1") >= 475
+
+
+def test_the_policy_is_the_best_one_of_the_logged_mdp():
+    env = Tabular(stochastic=True)
+    model = train(Episodes.collect(None, env, 1500, seed=0), 600, gamma=0.9)
+    best, values = env.soft_optimum(gamma=0.9, temperature=1e-3)
+    np.testing.assert_array_equal(model.predict(np.arange(4), deterministic=True)[0], best.argmax(1))
+    np.testing.assert_allclose(model.policy.predict_values(th.arange(4)).ravel(), values, rtol=0.15)
+
+
+@pytest.mark.parametrize(("prize", "chance", "best"), [(10, 0.05, SURE), (10, 0.2, GAMBLE)])
+def test_lucky_episodes_do_not_fool_it(prize, chance, best):
+    model = train(Episodes.collect(None, Gamble(prize, chance), 3000, seed=0), 600)
+    assert model.predict(START, deterministic=True)[0] == best
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Discrete(3, start=2), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Box(-2, 4, (2,))],
+    ids=str,
+)
+def test_each_action_space_is_learned(space):
+    space.seed(1)
+    best = space.sample()
+    logs = Episodes.collect(None, Bandit(lambda a, *_: -np.square(np.float64(a) - best).sum(), space), 500, seed=0)
+    np.testing.assert_allclose(train(logs).predict(0, deterministic=True)[0], best, atol=0.15)
+
+
+def test_an_action_in_no_log_is_never_recommended():
+    # Every logged action loses, so an untried one, still valued at 0, would look best.
+    observations = np.random.normal(size=(200, 2))
+    model = train(bandit_logs([0, 2] * 100, [-1, -2] * 100, observations, action_space=spaces.Discrete(4)))
+    far_and_wide = np.random.normal(0, 30, (2000, 2))
+    assert set(model.predict(far_and_wide)[0]) <= {0, 2}
+    assert not model.action_probabilities(far_and_wide)[:, [1, 3]].any()
+    assert model.predict(np.zeros(2), deterministic=True)[0] == 0
+    assert model.predict(np.zeros(2), deterministic=True, action_masks=[0, 1, 1, 1])[0] == 2
+
+
+def test_logs_larger_than_the_buffer_are_whole_and_never_evicted(tmp_path):
+    logs = Episodes.collect(None, Counter(), 30, seed=0)
+    model = PCL("MlpPolicy", Counter(), buffer_size=20).add_episodes(logs[:10]).add_episodes(logs[10:]).learn(300)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.load_replay_buffer(tmp_path / "buffer")
+    stored = model.learn(100).replay_buffer.trajectories()
+    assert (stored.kept, len(stored.rewards)) == (30, 320)
+    np.testing.assert_array_equal(stored.observations[:330], logs.observations)
+
+    batch = model.replay_buffer.sample(800)
+    observations = batch.observations[0]
+    assert (observations[batch.successors] - observations[:800] == th.tensor([0, 1])).all()
+    assert np.isin(observations[:800, 0], logs.observations[:, 0]).tolist() == [True] * 400 + [False] * 400
+
+
+def test_callbacks_the_logger_and_the_progress_bar_run(tmp_path, capsys):
+    model = PCL.from_episodes("MlpPolicy", Episodes.collect(None, Counter(), 5, seed=0))
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    evaluate = EvalCallback(Monitor(Counter()), eval_freq=20, verbose=0)
+    callbacks = [evaluate, CheckpointCallback(30, str(tmp_path), save_replay_buffer=True), StopTrainingOnMaxEpisodes(1)]
+    model.learn_offline(60, callbacks, log_interval=25, progress_bar=True)
+    assert evaluate.last_mean_reward == 45
+    assert PCL.load(tmp_path / "rl_model_30_steps").num_timesteps == 30
+    assert pd.read_csv(tmp_path / "progress.csv")["train/n_updates"].dropna().tolist()[-1] == 60
+    assert "60/60" in capsys.readouterr().out
+    assert model.get_env() is None
+    assert model.learn_offline(50, lambda *_: False).num_timesteps == 1
+
+
+def test_what_cannot_be_learned_offline_is_refused():
+    logs = bandit_logs([0, 1], [0, 1])
+    for attempt, message in [
+        (lambda: PCL("MlpPolicy", "CartPole-v1").learn_offline(), "empty"),
+        (lambda: train(logs, **presets.ONLINE), "replay_episodes=0"),
+        (lambda: PCL.from_episodes("MlpPolicy", "logs.csv"), "Episodes"),
+        (lambda: PCL.from_episodes("MlpPolicy", logs).learn(), "no environment"),
+        (lambda: PCL("MlpPolicy", "CartPole-v1").add_episodes(logs), "do not fit"),
+        (
+            lambda: PCL("MlpPolicy", "CartPole-v1").add_episodes(bandit_logs([0, 2], [0, 1], np.zeros((2, 4)))),
+            "outside",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+
+
+def table(actions=("close", "open"), weathers=("rain", "sun")):
+    rows = pd.DataFrame({"weather": np.random.choice(weathers, 300), "valve": np.random.choice(actions, 300)})
+    rows["profit"] = 1.0 * ((rows.weather == weathers[1]) == (rows.valve == actions[1]))
+    return Episodes.from_table(rows, observation="weather", action="valve", reward="profit", terminated=True)
+
+
+@pytest.mark.parametrize("actions", [("close", "open"), (10, 20)])
+def test_it_answers_in_the_tables_labels_also_after_loading(actions, tmp_path):
+    train(table(actions)).save(tmp_path / "model")
+    model = PCL.load(tmp_path / "model")
+    assert model.predict({"weather": "sun"}, deterministic=True)[0] == actions[1]
+    assert tuple(model.predict(pd.DataFrame({"weather": ["rain", "sun"]}), deterministic=True)[0]) == actions
+    with pytest.raises(ValueError, match="categories"):
+        model.add_episodes(table(actions, ("fog", "sun")))
+
+
+@pytest.mark.parametrize(
+    ("logged", "space", "best"),
+    [
+        ([1, 2], spaces.Discrete(5, start=-1), 2),
+        ([10, 20], spaces.Discrete(25), 20),
+        ([[0, 1], [1, 1]], spaces.MultiBinary(2), [1, 1]),
+        (np.linspace(-0.8, 0.5, 100), spaces.Box(-1, 1, (1,)), [0.5]),
+    ],
+    ids=str,
+)
+def test_a_wider_action_space_keeps_the_policy_and_the_logs(logged, space, best, tmp_path):
+    actions = np.repeat(logged, 200 // len(logged), axis=0)
+    model = train(bandit_logs(actions, actions.reshape(200, -1).sum(1)))
+    model.save(tmp_path / "model")
+    env = make_vec_env(lambda: Bandit(lambda action, *_: np.sum(action), space, spaces.Box(-1e-9, 1e-9, (1,))), 3)
+    model.set_env(env)
+    for each in (model, PCL.load(tmp_path / "model", env)):
+        np.testing.assert_allclose(each.predict(np.zeros(1), deterministic=True)[0], best, atol=0.07)
+    np.testing.assert_allclose(
+        Episodes.from_replay_buffer(model.replay_buffer).actions.ravel(), actions.ravel(), atol=1e-6
+    )
+    assert model.learn(300).replay_buffer.size() == 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("logged", "space", "best"),
+    [([0, 1], spaces.Discrete(3), 2), (np.linspace(-0.5, 0.2, 100), spaces.Box(-1, 1, (1,)), [1.0])],
+    ids=str,
+)
+def test_fine_tuning_passes_the_logged_actions(logged, space, best):
+    actions = np.repeat(logged, 200 // len(logged))
+    model = train(bandit_logs(actions, actions))
+    model.set_env(Bandit(lambda action, *_: np.sum(action), space))
+    np.testing.assert_allclose(model.learn(14_000).predict(np.zeros(1), deterministic=True)[0], best, atol=0.05)
+
+
+def test_an_environment_that_does_not_fit_is_refused_and_changes_nothing():
+    model = train(bandit_logs([0.5, 2.5], [0, 1], np.zeros((2, 3))), 1)
+    for env, message in [
+        ("Pendulum-v1", "do not hold"),
+        ("CartPole-v1", "do not fit"),
+        (Bandit(None, spaces.Discrete(3), spaces.Box(0, 1, (3,))), "do not hold"),
+        (VecNormalize(make_vec_env("Pendulum-v1")), "VecNormalize"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.set_env(env)
+    assert (model.get_env(), model.action_space.high, model.replay_buffer.size()) == (None, 2.5, 2)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_tuple_observations_go_from_logs_to_their_environment(flat):
+    logs = Episodes.collect(None, gym.make("Blackjack-v1"), 1500, seed=0)
+    if flat:  # as a table holds them
+        rows = np.stack(list(logs.observations.values()), 1)
+        logs = Episodes(
+            rows, logs.actions, logs.rewards, logs.lengths, logs.terminated, spaces.Box(0, 32, (3,)), logs.action_space
+        )
+    model = train(logs)
+    model.set_env("Blackjack-v1")
+    model.learn(400)
+    assert [
+        model.predict(np.array(hand) if flat else hand, deterministic=True)[0] for hand in [(20, 9, 0), (8, 9, 0)]
+    ] == [0, 1]
+
+
+def test_channel_last_images_are_learned_from_logs():
+    lit, actions = np.random.randint(2, size=(2, 100))
+    images = np.broadcast_to(255 * lit[:, None, None, None], (100, *IMAGE.shape)).astype(np.uint8)
+    logs = bandit_logs(actions, lit == actions, images)
+    model = PCL.from_episodes("CnnPolicy", logs, batch_size=16, min_support=0, seed=0).learn_offline(100)
+    np.testing.assert_array_equal(model.predict(images, deterministic=True)[0], lit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keep_logs", [True, False])
+def test_fine_tuning_starts_from_the_offline_policy_and_does_not_collapse(keep_logs, tmp_path):
+    model = train(Episodes.collect(None, gym.make("Pendulum-v1"), 50, seed=0), None)
+    before = mean_return(model, "Pendulum-v1")
+    model.save(tmp_path / "model")
+    model = model if keep_logs else PCL.load(tmp_path / "model")
+    model.set_env(make_vec_env("Pendulum-v1", 2))
+    for _ in range(6):
+        assert mean_return(model.learn(2000), "Pendulum-v1") > before - 30
+        assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > -400
+
+
+class Pump:
+    """Pushes the mountain car the way it is already going."""
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        return 2 * (np.asarray(observation)[..., 1] > 0).astype(int), None
+
+
+@pytest.mark.slow
+def test_ten_demonstrations_crack_a_sparse_reward():
+    demonstrations = Episodes.collect(Pump(), gym.make("MountainCar-v0"), 10, seed=0)
+    assert mean_return(PCL("MlpPolicy", "MountainCar-v0", seed=0).learn(5000), "MountainCar-v0") == -200
+    helped = PCL("MlpPolicy", "MountainCar-v0", seed=0).add_episodes(demonstrations)
+    assert mean_return(helped.learn(5000), "MountainCar-v0") > -150
