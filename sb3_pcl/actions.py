@@ -16,8 +16,8 @@ class ActionCodec:
         if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise ValueError(f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, not {space}.")
         self.space = space
-        self.dimensions = int(np.prod(space.shape))
-        self._batch_shape = (-1, *space.shape)
+        self.dimensions = int(np.prod(space.shape or ()))
+        self._batch_shape = (-1, *(space.shape or ()))
         #: How many choices each dimension has; None for a Box.
         self.choices: np.ndarray | None = None
         if isinstance(space, spaces.Box):

@@ -93,7 +93,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         if defaults and self.optimizer_kwargs.keys() & {"foreach", "differentiable"}:  # these exclude fusing
             defaults = defaults | {"fused": None}
         arguments = {"lr": lr_schedule(1), **defaults, **self.optimizer_kwargs}
-        self.optimizer = optimizer_class(trained.parameters(), **arguments)  # type: ignore[arg-type]
+        self.optimizer = optimizer_class(trained.parameters(), **arguments)
         self._anchor = [next(trained.parameters())]  # in a list, so that it is not registered twice
         self.train(False)
 
@@ -105,7 +105,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         raise NotImplementedError
 
     def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
-        """Logits ``(batch, dimensions, levels)`` for encoded observations, as ``predict`` or the collector uses them."""
+        """Logits ``(batch, dimensions, levels)`` for encoded observations, for ``predict`` or for exploring."""
         raise NotImplementedError
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:

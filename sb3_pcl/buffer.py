@@ -98,7 +98,7 @@ class TrajectoryBuffer(ReplayBuffer):
             return recent
         parts = zip(self.layout.split(kept.observations), self.layout.split(recent.observations), strict=True)
         columns = map(np.concatenate, zip(kept[1:-1], recent[1:-1], strict=True))
-        return Trajectories(self.layout.join(list(map(np.concatenate, parts))), *columns, len(kept.lengths))
+        return Trajectories._make((self.layout.join(list(map(np.concatenate, parts))), *columns, len(kept.lengths)))
 
     def sample(  # type: ignore[override]
         self,

@@ -1,6 +1,7 @@
 """The few numbers that make one set of defaults fit every task, and the rules that move them."""
 
 import math
+from collections.abc import Callable
 
 import torch as th
 from torch import nn
@@ -13,7 +14,7 @@ _SLOWEST_PACE = 4
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
-_AGE_AFTER_LOGS, _OFFLINE_SHARE, _HOTTEST_OFFLINE = 30_000, 0.025, 0.5
+_AGE_AFTER_LOGS, _OFFLINE_SHARE, _HOTTEST_OFFLINE = 12_000, 0.025, 0.5
 
 
 class Calibration(nn.Module):
@@ -24,7 +25,8 @@ class Calibration(nn.Module):
     """
 
     _SAVED = ("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution")
-    __setattr__ = object.__setattr__  # only floats live here, and nn.Module's is slow
+    # Only floats live here, and nn.Module's way of setting them is slow.
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self, action_dimensions: int, continuous: bool) -> None:
         super().__init__()
@@ -58,7 +60,7 @@ class Calibration(nn.Module):
 
     def start_offline(self) -> None:
         """Keep to the logs, and age the model so that it later fine-tunes gently instead of exploring afresh."""
-        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS)
+        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS * self._pace)
 
     def observe_returns(self, returns: th.Tensor, steps: int) -> None:
         """Take in returns that stand for ``steps`` new steps."""
@@ -76,14 +78,21 @@ class Calibration(nn.Module):
 
     def steer_temperature(self, randomness: float) -> None:
         """Move T a step toward the entropy goal. ``randomness`` is 1 for a uniform policy and 0 for a decided one."""
-        goal = self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE)
         self.temperature = min(
-            max(self.temperature * math.exp(_STEERING_RATE * (goal - randomness)), _COLDEST), _HOTTEST
+            max(self.temperature * math.exp(_STEERING_RATE * (self._goal - randomness)), _COLDEST), _HOTTEST
         )
 
+    def cool(self, randomness: Callable[[], float]) -> None:
+        """Lower T, with no learning, until the policy is no more random than the entropy goal asks."""
+        while self.temperature > _COLDEST and randomness() > self._goal:
+            self.temperature *= 0.7
+
     def match_temperature(self, value: float) -> None:
-        """Move T a step toward a fixed share of the mean V, which offline may lie far beyond the logs' returns."""
-        wanted = min(max(_OFFLINE_SHARE * abs(value), _FIRST_TEMPERATURE), _HOTTEST_OFFLINE)
+        """Offline, move T a step toward a share of the mean V, if that is warmer than the first temperature.
+
+        A policy that outlives the logger has a V that is high and flat. Only the entropy then keeps it from the edges.
+        """
+        wanted = min(max(_OFFLINE_SHARE * value, _FIRST_TEMPERATURE), _HOTTEST_OFFLINE)
         self.temperature += 0.05 * (wanted - self.temperature)
 
     @property
@@ -98,11 +107,16 @@ class Calibration(nn.Module):
     @property
     def focus(self) -> float:
         """How far the fit of a Box's energy narrows to the actions that the policy takes: an exponent on their odds."""
-        return _FULL_FOCUS * min(self.age / _FOCUS_STEPS, 1.0) ** 3
+        # It waits for experience of the policy's own: narrowing the fit of another's logs starves it of data.
+        return _FULL_FOCUS * min(self.age / _FOCUS_STEPS, 1 - self.caution) ** 3
 
     def average_rate(self, averaging: float) -> float:
         """The Polyak rate that averages over that share of the updates; over less at first, when all moves fast."""
         return 1 / (1 + averaging * self.updates**2 / (self.updates + _AVERAGING_UPDATES))
+
+    @property
+    def _goal(self) -> float:
+        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
         return last + (first - last) / (1 + (self.age / (half_life * self._pace)) ** 1.5)

@@ -120,7 +120,11 @@ class Cells(Levels):
         return (th.arange(cls.COUNT) + 0.5) * cls.WIDTH - 1
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs.reshape(self.shape) @ self._buffers["basis"]
+        return outputs.reshape(self.shape) @ self.basis
+
+    def beyond_quadratic(self, rows: th.Tensor) -> th.Tensor:
+        """A view of those rows of the head's weights, or its bias, that give the terms of degree 3 and up."""
+        return rows[: self.inputs].unflatten(0, self.shape[1:])[:, 2:]
 
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         return ((actions + 1) / self.WIDTH).long().clamp_(0, self.COUNT - 1)

@@ -48,7 +48,7 @@ class Tower(QuickModule):
         with th.no_grad():
             self.head.weight *= _HEAD_START
             self.head.bias.zero_()
-        self._blocks = [
+        self._blocks: list[Any] = [
             (
                 (linear.weight, linear.bias),
                 norm and (norm.normalized_shape, norm.weight, norm.bias),

@@ -100,6 +100,8 @@ class LearnsFromLogs(Trainer):
                     self.dump_logs()
                 if not callback.on_step():
                     break
+            if self._ent_coef_schedule is None:
+                self._cool_down()
             self._finish(callback, log_interval)
         return self
 
@@ -114,18 +116,26 @@ class LearnsFromLogs(Trainer):
         finally:
             self.env, self.n_envs, self._last_obs = env, n_envs, None
 
+    def _draw_steps(self) -> tuple[Any, th.Tensor]:
+        """Encoded observations and their actions, drawn uniformly."""
+        batch = self.replay_buffer.sample(self.batch_size, self._vec_normalize_env, path_length=1, favour_kept=False)
+        return self.policy.encoder.forward([part[: len(batch.actions)] for part in batch.observations]), batch.actions
+
+    @th.no_grad()
+    def _cool_down(self) -> None:
+        """A warm policy is a safer target to learn, but a sampled action should be a good one."""
+        policy, (inputs, _) = self.policy, self._draw_steps()
+        entropy, randomness = policy.distribution.entropy, policy.distribution.randomness
+        policy.calibration.cool(lambda: randomness(entropy(policy.logits(inputs).log_softmax(2)).mean().item()))
+
     def _clone_logger(self, updates: int) -> None:
         buffer, policy = self.replay_buffer, self.policy
-
-        def draw() -> tuple[Any, th.Tensor]:
-            batch = buffer.sample(self.batch_size, self._vec_normalize_env, path_length=1, favour_kept=False)
-            return policy.encoder.forward([part[: len(batch.actions)] for part in batch.observations]), batch.actions
 
         support = None
         if self.min_support:
             support = policy.make_support()
             actions = np.concatenate([buffer.kept.actions(), buffer.recent.actions()])
-            support.fit(th.as_tensor(actions, device=self.device), draw, updates, self.min_support)
+            support.fit(th.as_tensor(actions, device=self.device), self._draw_steps, updates, self.min_support)
         policy.support = support
 
     def predict(
@@ -171,7 +181,9 @@ class LearnsFromLogs(Trainer):
             self.observation_space,
             self.action_space,
         ) or self.labels.action_labels:
-            policy: Any = self.policy_class(observation_space, action_space, self.lr_schedule, **self.policy_kwargs)
+            # The default widths depend on the spaces, and the old weights must fit.
+            policy_kwargs = self.policy_kwargs | {"net_arch": self.policy.net_arch}
+            policy: Any = self.policy_class(observation_space, action_space, self.lr_schedule, **policy_kwargs)
             widening = Widening(self.policy, policy, self.labels)
             policy.to(self.device).load_state_dict(widening.state_dict())
             stored = stored._replace(actions=widening.actions(stored.actions))
@@ -179,7 +191,8 @@ class LearnsFromLogs(Trainer):
             categories = {
                 name: each for name, each in self.labels.categories.items() if name not in self.labels.action_columns
             }
-            self.policy, self.labels = policy, replace(self.labels, categories=categories)
+            self.policy, self.policy_kwargs = policy, policy_kwargs
+            self.labels = replace(self.labels, categories=categories)
         self.observation_space, self.action_space, self.n_envs = observation_space, action_space, n_envs
         self._replace_buffer(stored)
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from sb3_pcl.base_policy import LevelsPolicy, NetArch
 from sb3_pcl.calibration import Calibration
+from sb3_pcl.distributions import Cells
 from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.support import Support
 
@@ -42,7 +43,7 @@ class PCLPolicy(LevelsPolicy):
         self.lagged = copy.deepcopy(self.live).requires_grad_(False)
         self.average = copy.deepcopy(self.live).requires_grad_(False)
         # Buffers too: BatchNorm's statistics must follow the weights.
-        self._tensor_owners = [
+        self._tensor_owners: list[Any] = [
             [
                 (store, name)
                 for module in network.modules()
@@ -90,11 +91,11 @@ class PCLPolicy(LevelsPolicy):
         th._foreach_lerp_(average, live, average_rate)
 
     @property
-    def features_extractor(self) -> Any:  # type: ignore[override]
+    def features_extractor(self) -> Any:
         return self.live.extractor
 
     @features_extractor.setter
-    def features_extractor(self, unset: None) -> None:
+    def features_extractor(self, unset: Any) -> None:
         """SB3's constructor assigns None here."""
 
     def train(self, mode: bool = True) -> "PCLPolicy":
@@ -119,6 +120,12 @@ class PCLPolicy(LevelsPolicy):
     def shift_values(self, change: float) -> None:
         """Add to the live network's V in every state, in units of the reward scale."""
         (self.live.value_tower or self.live.tower).head.bias.data[-1] += change / _VALUE_GAIN
+
+    def smooth_energies(self, share: float) -> None:
+        """Shrink a Box's energy toward a quadratic, or terms that the data do not ask for would displace its top."""
+        if isinstance(self.distribution, Cells):
+            for rows in self.live.tower.head.parameters():
+                self.distribution.beyond_quadratic(rows.data).mul_(1 - share)
 
     def restricted(
         self, log_probs: th.Tensor, values: th.Tensor, penalties: th.Tensor | None

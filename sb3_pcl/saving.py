@@ -35,7 +35,7 @@ class SavedSafely(BaseAlgorithm):
             super().save(file, exclude, include)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-        """Write the deterministic policy as ONNX or a ``torch.export`` program. See ``sb3_pcl.export.export_policy``."""
+        """Write the deterministic policy as ONNX or a ``torch.export`` program. See ``export_policy`` for options."""
         return export_policy(self, path, **options)
 
     @classmethod

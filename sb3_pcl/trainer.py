@@ -19,7 +19,9 @@ from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_tr
 # A model that has lost its buffer learns at full speed again once this many steps are back in it.
 _REFILLED = 10_000
 _COMMON_SHARE, _BIAS_RATE, _BIAS_PACE = 0.9, 0.1, 300
-_LEAST_WEIGHT = 0.01
+# Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
+_LEAST_WEIGHT = 0.1
+_SMOOTHING_PACE = 4
 
 
 class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
@@ -102,12 +104,16 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
             residuals = residuals - _COMMON_SHARE * common_error
         loss = fit_weights.dot(residuals * residuals)
-        logged = batch.logged if online else len(weights)
+        # Fine-tuning has the restriction instead: a pull toward a poor logger would fight the entropy goal.
+        logged = len(weights) if not online else batch.logged if policy.support is None else 0
         if logged and (pull := self.conservatism * calibration.doubt * calibration.temperature):
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
         loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
-        # The bias moves in step with the weights, so that a learning rate of 0 freezes it too.
-        policy.shift_values(min(_BIAS_PACE * policy.optimizer.param_groups[0]["lr"], _BIAS_RATE) * common_error)
+        # These two go by the learning rate, so that a rate of 0 freezes everything.
+        rate = policy.optimizer.param_groups[0]["lr"]
+        policy.shift_values(min(_BIAS_PACE * rate, _BIAS_RATE) * common_error)
+        if auto and online:
+            policy.smooth_energies(min(_SMOOTHING_PACE * rate, 1.0))
 
         self._n_updates += 1
         calibration.updates += 1

@@ -18,7 +18,10 @@ from typing import Any
 import pytest
 import stable_baselines3
 
-FILES = ["callbacks", "cnn", "custom_policy", "deterministic", "dict_env", "identity", "logger", "predict", "run", "save_load", "spaces", "tensorboard", "train_eval_mode", "vec_normalize"]
+FILES = (
+    *("callbacks", "cnn", "custom_policy", "deterministic", "dict_env", "identity", "logger", "predict", "run"),
+    *("save_load", "spaces", "tensorboard", "train_eval_mode", "vec_normalize"),
+)
 ROLES = ("DQN", "SAC", "TD3")
 FOREIGN_ARGUMENTS = ("target_update_interval", "tau", "use_sde", "sde_sample_freq", "use_sde_at_warmup")
 # Generic tests that name an algorithm in their body instead of their parameters.

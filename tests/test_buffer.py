@@ -99,7 +99,11 @@ def test_a_saved_buffer_opens_whole_with_any_number_of_environments(
     new = Feeder(new_capacity, new_n_envs, first_episode=old.next_episode)
     new.buffer.add_trajectories(load_trajectories(file)[0])
 
-    new.log = [step for number in range(new.buffer.total) for step in steps_of(new.buffer.take(new.buffer.recent, np.array([number])))]
+    new.log = [
+        step
+        for number in range(new.buffer.total)
+        for step in steps_of(new.buffer.take(new.buffer.recent, np.array([number])))
+    ]
     assert sorted(new.log) == sorted(old.stored())
     for before, after in zip(old.buffer.trajectories(), new.buffer.trajectories(), strict=True):
         np.testing.assert_array_equal(before, after)

@@ -30,16 +30,25 @@ def train(logs, updates=300, **arguments):
 
 @pytest.mark.slow
 def test_random_logs_give_a_good_policy():
-    logs = Episodes.collect(None, gym.make("CartPole-v1"), 450, seed=0)
-    assert mean_return(train(logs, None), "CartPole-v1") >= 475
+    logs = [Episodes.collect(None, gym.make("CartPole-v1"), 450, seed=seed) for seed in range(3)]
+    assert np.median([mean_return(train(each, None), "CartPole-v1") for each in logs]) >= 475
 
 
 def test_the_policy_is_the_best_one_of_the_logged_mdp():
     env = Tabular(stochastic=True)
     model = train(Episodes.collect(None, env, 1500, seed=0), 600, gamma=0.9)
-    best, values = env.soft_optimum(gamma=0.9, temperature=1e-3)
+    best, _ = env.soft_optimum(gamma=0.9, temperature=1e-3)
     np.testing.assert_array_equal(model.predict(np.arange(4), deterministic=True)[0], best.argmax(1))
-    np.testing.assert_allclose(model.policy.predict_values(th.arange(4)).ravel(), values, rtol=0.15)
+    assert (model.predict(np.arange(4).repeat(100))[0] == best.argmax(1).repeat(100)).mean() > 0.85
+
+
+@pytest.mark.slow
+def test_a_fixed_temperature_gives_the_soft_optimum_offline_too():
+    env = Tabular(stochastic=True)
+    model = train(Episodes.collect(None, env, 3000, seed=0), 1500, gamma=0.9, ent_coef=0.5, conservatism=0)
+    pi, values = env.soft_optimum(gamma=0.9, temperature=0.5)
+    np.testing.assert_allclose(model.action_probabilities(np.arange(4)), pi, atol=0.06)
+    np.testing.assert_allclose(model.policy.predict_values(th.arange(4)).ravel(), values, rtol=0.06)
 
 
 @pytest.mark.parametrize(("prize", "chance", "best"), [(10, 0.05, SURE), (10, 0.2, GAMBLE)])
@@ -56,8 +65,8 @@ def test_lucky_episodes_do_not_fool_it(prize, chance, best):
 def test_each_action_space_is_learned(space):
     space.seed(1)
     best = space.sample()
-    logs = Episodes.collect(None, Bandit(lambda a, *_: -np.square(np.float64(a) - best).sum(), space), 500, seed=0)
-    np.testing.assert_allclose(train(logs).predict(0, deterministic=True)[0], best, atol=0.15)
+    logs = Episodes.collect(None, Bandit(lambda a, *_: -np.square(np.float64(a) - best).sum(), space), 2000, seed=0)
+    np.testing.assert_allclose(train(logs, 600).predict(0, deterministic=True)[0], best, atol=0.15)
 
 
 def test_an_action_in_no_log_is_never_recommended():
@@ -220,16 +229,27 @@ def test_fine_tuning_starts_from_the_offline_policy_and_does_not_collapse(keep_l
         assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > -400
 
 
-class Pump:
-    """Pushes the mountain car the way it is already going."""
+class Lock(gym.Env):
+    """Pays once, after ten right moves in a row out of three each. A wrong one ends the episode."""
+
+    observation_space, action_space = spaces.Discrete(11), spaces.Discrete(3)
+    code = np.array([2, 0, 1, 1, 0, 2, 2, 1, 0, 1, 0])
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return self.state, {}
+
+    def step(self, action):
+        right = bool(action == self.code[self.state])
+        self.state += right
+        return self.state, float(self.state == 10), not right or self.state == 10, False, {}
 
     def predict(self, observation, state=None, episode_start=None, deterministic=False):
-        return 2 * (np.asarray(observation)[..., 1] > 0).astype(int), None
+        return self.code[observation], None
 
 
 @pytest.mark.slow
 def test_ten_demonstrations_crack_a_sparse_reward():
-    demonstrations = Episodes.collect(Pump(), gym.make("MountainCar-v0"), 10, seed=0)
-    assert mean_return(PCL("MlpPolicy", "MountainCar-v0", seed=0).learn(5000), "MountainCar-v0") == -200
-    helped = PCL("MlpPolicy", "MountainCar-v0", seed=0).add_episodes(demonstrations)
-    assert mean_return(helped.learn(5000), "MountainCar-v0") > -150
+    demonstrations = Episodes.collect(Lock(), Lock(), 10, seed=0)
+    assert mean_return(PCL("MlpPolicy", Lock(), seed=0).learn(4000), Lock) == 0
+    assert mean_return(PCL("MlpPolicy", Lock(), seed=0).add_episodes(demonstrations).learn(2000), Lock) == 1
