@@ -1,6 +1,7 @@
 """One row for each case, and the table of rates that follows from the rows."""
 
 import csv
+import statistics
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
@@ -46,13 +47,17 @@ class Row:
         return self.low <= self.truth <= self.high
 
     @property
+    def well_covered(self) -> bool:
+        return self.logs in ("random", "wide")
+
+    @property
     def deserves_verdict(self) -> bool:
-        return self.logs in ("random", "wide") and abs(self.truth - self.logger_truth) >= CLEAR * self.task_range
+        return self.well_covered and abs(self.truth - self.logger_truth) >= CLEAR * self.task_range
 
 
-def judged(case: Case) -> Row:
+def judged(case: Case, held_out: bool = False) -> Row:
     start = time.process_time()
-    report = evaluate_offline(case.model, case.episodes, case.gamma, case.deterministic, case.seed)
+    report = evaluate_offline(case.model, case.episodes, case.gamma, case.deterministic, case.seed, held_out=held_out)
     seconds = time.process_time() - start
     reason = " ".join(report.reasons[0].split()[:3]).rstrip(":") if report.reasons else ""
     names = case.task, case.seed, case.logs, case.policy, report.steps
@@ -79,23 +84,29 @@ def read(path: Path) -> list[Row]:
 
 def table(rows: list[Row]) -> str:
     def share(flags: list[bool]) -> str:
-        return f"{sum(flags)} of {len(flags)} ({sum(flags) / len(flags):.0%})" if flags else "none"
+        return f"{sum(flags)} of {len(flags)} ({sum(flags) / len(flags):.1%})" if flags else "none"
+
+    def median(shares: list[float]) -> str:
+        return f"{statistics.median(shares):.0%}" if shares else ""
 
     groups = {task: [row for row in rows if row.task == task] for task in dict.fromkeys(row.task for row in rows)}
     groups["Policies judged on their training logs"] = [row for row in rows if row.policy == TRAINED]
     groups["**All**"] = rows
     lines = [
-        "| Cases | Wrong verdicts | Interval holds the truth | The same, where a verdict was given "
-        "| Verdicts on clear, well-covered cases | Most CPU seconds |",
-        "|---|---|---|---|---|---|",
+        "| Cases | Wrong verdicts | Interval holds the truth | Verdicts on clear, well-covered cases "
+        "| Error | Width | Most CPU seconds |",
+        "|---|---|---|---|---|---|---|",
     ]
     for name, group in groups.items():
+        if not group:
+            continue
         cells = (
             share([row.wrong for row in group]),
             share([row.holds_truth for row in group]),
-            share([row.holds_truth for row in group if row.verdict != "cannot tell"]),
             share([row.verdict == row.right_verdict for row in group if row.deserves_verdict]),
-            str(max((row.cpu_seconds for row in group), default=0)),
+            median([abs(row.estimate - row.truth) / row.task_range for row in group if row.well_covered]),
+            median([(row.high - row.low) / row.task_range for row in group if row.well_covered]),
+            str(max(row.cpu_seconds for row in group)),
         )
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines)

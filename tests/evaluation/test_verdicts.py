@@ -155,4 +155,4 @@ def test_the_calibration_benchmark_runs(tmp_path):
     cases = simulated_cases(tmp_path, 0, lambda task: task == "table bandit")
     results.write(tmp_path / "results.csv", map(results.judged, cases))
     rows = results.read(tmp_path / "results.csv")
-    assert len(rows) == 13 and "| table bandit | 0 of 13 (0%) |" in results.table(rows)
+    assert len(rows) == 13 and "| table bandit | 0 of 13 (0.0%) |" in results.table(rows)
