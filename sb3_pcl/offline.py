@@ -182,7 +182,7 @@ class LearnsFromLogs(Trainer):
             self.action_space,
         ) or self.labels.action_labels:
             # The default widths depend on the spaces, and the old weights must fit.
-            policy_kwargs = self.policy_kwargs | {"net_arch": self.policy.net_arch}
+            policy_kwargs: Any = self.policy_kwargs | {"net_arch": self.policy.net_arch}
             policy: Any = self.policy_class(observation_space, action_space, self.lr_schedule, **policy_kwargs)
             widening = Widening(self.policy, policy, self.labels)
             policy.to(self.device).load_state_dict(widening.state_dict())

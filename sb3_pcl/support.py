@@ -13,6 +13,8 @@ from sb3_pcl.optimizing import descend
 # A decided logger needs large logits, which small weights would take long to reach.
 _GAIN = 4.0
 _LEARNING_RATE = 1e-2
+# The divergence from uniform, in nats a dimension, of a logger that clearly has preferences.
+_PURPOSEFUL = 0.08
 
 
 class Support(QuickModule):
@@ -20,6 +22,7 @@ class Support(QuickModule):
 
     logged: th.Tensor
     threshold: th.Tensor
+    purpose: th.Tensor
 
     def __init__(self, clone: PiVNetwork, distribution: Levels) -> None:
         super().__init__()
@@ -28,6 +31,8 @@ class Support(QuickModule):
         self.register_buffer("logged", th.zeros(distribution.energies(th.zeros(1, distribution.inputs)).shape[1:]))
         #: The log of the least probability that is supported, relative to the likeliest level's.
         self.register_buffer("threshold", th.zeros(()))
+        #: 0 for a logger that acts at random, rising to 1 for one with clear preferences.
+        self.register_buffer("purpose", th.zeros(()))
 
     def clone_logits(self, inputs: Any) -> th.Tensor:
         return self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN) + (1 - self.logged) * UNSUPPORTED
@@ -55,3 +60,5 @@ class Support(QuickModule):
                 descend(optimizer, -self.distribution.log_prob(self.clone_logits(inputs).log_softmax(2), taken).mean())
         finally:
             self.clone.eval().requires_grad_(False)
+        entropy = self.distribution.entropy(self.clone_logits(draw()[0]).log_softmax(2)).mean()
+        self.purpose.copy_(((self.distribution.max_entropy - entropy) / len(self.logged) / _PURPOSEFUL).clamp(0, 1))

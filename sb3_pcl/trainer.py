@@ -104,9 +104,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
             residuals = residuals - _COMMON_SHARE * common_error
         loss = fit_weights.dot(residuals * residuals)
-        # Fine-tuning has the restriction instead: a pull toward a poor logger would fight the entropy goal.
-        logged = len(weights) if not online else batch.logged if policy.support is None else 0
-        if logged and (pull := self.conservatism * calibration.doubt * calibration.temperature):
+        if pull := self._pull(online):
+            logged = batch.logged if online else len(weights)
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
         loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
         # These two go by the learning rate, so that a rate of 0 freezes everything.
@@ -130,6 +129,16 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             value=value * calibration.scale,
             reward_scale=calibration.scale,
         )
+
+    def _pull(self, online: bool) -> float:
+        """The weight of log pi of the logged actions."""
+        support, calibration = self.policy.support, self.policy.calibration
+        pull = self.conservatism * calibration.doubt * calibration.temperature
+        if support is None:
+            return pull
+        # Fine-tuning has the restriction alone: a pull toward a poor logger would fight the entropy goal. A pull
+        # toward one that acted at random would only teach its luck.
+        return 0.0 if online else pull * support.purpose.item()
 
     def _learning_rate(self) -> float:
         if self.learning_rate != "auto":
