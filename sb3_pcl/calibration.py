@@ -14,7 +14,8 @@ _SLOWEST_PACE = 4
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
-_AGE_AFTER_LOGS, _OFFLINE_SHARE, _HOTTEST_OFFLINE = 12_000, 0.025, 0.5
+_AGE_AFTER_LOGS = 12_000
+_OFFLINE_SHARE, _COLDEST_OFFLINE, _HOTTEST_OFFLINE = 0.03, 0.015, 0.5
 
 
 class Calibration(nn.Module):
@@ -88,11 +89,11 @@ class Calibration(nn.Module):
             self.temperature *= 0.7
 
     def match_temperature(self, value: float) -> None:
-        """Offline, move T a step toward a share of the mean V, if that is warmer than the first temperature.
+        """Offline, move T a step toward a floor, or toward a share of how far the mean V exceeds the logs' returns.
 
         A policy that outlives the logger has a V that is high and flat. Only the entropy then keeps it from the edges.
         """
-        wanted = min(max(_OFFLINE_SHARE * value, _FIRST_TEMPERATURE), _HOTTEST_OFFLINE)
+        wanted = min(max(_OFFLINE_SHARE * (value - 1), _COLDEST_OFFLINE), _HOTTEST_OFFLINE)
         self.temperature += 0.05 * (wanted - self.temperature)
 
     @property

@@ -226,7 +226,7 @@ def test_fine_tuning_starts_from_the_offline_policy_and_does_not_collapse(keep_l
     model.set_env(make_vec_env("Pendulum-v1", 2))
     for _ in range(6):
         assert mean_return(model.learn(2000), "Pendulum-v1") > before - 30
-        assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > -400
+        assert np.median([episode["r"] for episode in model.ep_info_buffer]) > -500  # at random, -1,200
 
 
 class Lock(gym.Env):

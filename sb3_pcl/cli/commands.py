@@ -80,7 +80,7 @@ def train(options: Namespace) -> Result:
             if options.env is not None:
                 _play(model, env, options, result)
             elif held_out is not None:
-                _judge(model, held_out, options, result)
+                _judge(model, held_out, options, result, held_out=is_new)
         except BaseException:
             print(saved)  # the training is not lost
             raise
@@ -158,9 +158,11 @@ def _give_logs(model: Any, options: Namespace, result: Result) -> tuple[PCL, Epi
     return model, held_out
 
 
-def _judge(model: Any, logs: Episodes, options: Namespace, result: Result) -> None:
+def _judge(model: Any, logs: Episodes, options: Namespace, result: Result, held_out: bool = False) -> None:
     gamma = model.gamma if options.gamma is None else options.gamma
-    report = evaluate_offline(model, logs, gamma=gamma, deterministic=not options.stochastic, seed=options.seed)
+    report = evaluate_offline(
+        model, logs, gamma=gamma, deterministic=not options.stochastic, seed=options.seed, held_out=held_out
+    )
     if options.plot:
         report.plot(options.plot)
         result.add(f"Drew the verdict in {options.plot}.", plot=str(options.plot))

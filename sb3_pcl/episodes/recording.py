@@ -46,8 +46,8 @@ def collect(
     with ExitStack() as stack:
         env = stack.enter_context(gym.make(env)) if isinstance(env, str) else env
         observation_space = supported_space(env.observation_space, "observation")
-        actor = _Actor(policy, supported_space(env.action_space, "action"), deterministic)
-        stack.enter_context(_seeded(seed, policy.action_space if isinstance(policy, DQN) else None))
+        actor = Actor(policy, supported_space(env.action_space, "action"), deterministic)
+        stack.enter_context(seeded(seed, policy.action_space if isinstance(policy, DQN) else None))
         log, unfinished = _run(actor, env, n_episodes, seed, max_episode_steps)
         fields: Fields = {name: join(values, np.stack) for name, values in log.items()}
         probabilities = actor.probabilities(fields)
@@ -63,7 +63,7 @@ def collect(
 
 
 @contextmanager
-def _seeded(seed: int | None, policy_space: spaces.Space | None) -> Iterator[None]:
+def seeded(seed: int | None, policy_space: spaces.Space | None) -> Iterator[None]:
     """Policies sample from the global generators, so seed those for a while."""
     if seed is None:
         yield
@@ -80,7 +80,7 @@ def _seeded(seed: int | None, policy_space: spaces.Space | None) -> Iterator[Non
             np.random.set_state(state)
 
 
-def _run(actor: "_Actor", env: gym.Env, episodes: int, seed: int | None, limit: int) -> tuple[dict[str, list], int]:
+def _run(actor: "Actor", env: gym.Env, episodes: int, seed: int | None, limit: int) -> tuple[dict[str, list], int]:
     """The entries of each array of ``Episodes``, and how many episodes reached ``limit``."""
     log: dict[str, list] = defaultdict(list)
     get_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
@@ -113,7 +113,7 @@ def _accepts_masks(method: Any) -> bool:
     return "action_masks" in inspect.signature(method).parameters
 
 
-class _Actor:
+class Actor:
     """Chooses actions, and afterwards says how likely they were."""
 
     def __init__(self, policy: Any, space: spaces.Space, deterministic: bool) -> None:

@@ -12,7 +12,7 @@ from sb3_pcl.adapting import conformed, means_its_numbers
 from sb3_pcl.episodes import Episodes, Labels
 from sb3_pcl.episodes.labels import positions_in
 from sb3_pcl.episodes.parts import map_parts, unflatten, width_of
-from sb3_pcl.episodes.recording import _Actor, _seeded
+from sb3_pcl.episodes.recording import Actor, seeded
 from sb3_pcl.evaluation.steps import Steps, Timeline
 from sb3_pcl.observations import ObservationLayout, category_bounds, require_finite
 
@@ -50,7 +50,7 @@ class Candidate:
 
     def seeded(self, seed: int) -> AbstractContextManager[None]:
         """Seed the policy's sampling for a while, then put the global generators back."""
-        return _seeded(seed, self.policy.action_space if isinstance(self.policy, DQN) else None)
+        return seeded(seed, self.policy.action_space if isinstance(self.policy, DQN) else None)
 
     def act(self, states: np.ndarray, masks: np.ndarray | None, memory: Any = None) -> tuple[np.ndarray, Any]:
         """Actions for a batch of states, and a recurrent policy's memory, which is None at the start."""
@@ -142,7 +142,7 @@ class Candidate:
         fields = {name: getattr(episodes, name) for name in ("actions", "action_masks", "lengths")}
         fields["observations"] = map_parts(np.array, self._conformed(episodes.observations))  # torch wants it writable
         fields["actions"] = np.array(fields["actions"])
-        return _Actor(self.policy, episodes.action_space, deterministic=False).probabilities(fields)
+        return Actor(self.policy, episodes.action_space, deterministic=False).probabilities(fields)
 
 
 def _check_columns(own: Labels, logged: Labels) -> None:

@@ -91,7 +91,7 @@ class OfflineReport:
         try:
             from matplotlib.figure import Figure
         except ImportError as error:
-            raise ImportError('Plotting needs matplotlib: pip install "sb3-pcl[plot]"') from error
+            raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
         overall = Finding("policy", self.estimate, self.interval, usable=True)
         rows = [overall, *(finding for finding in self.findings if finding.usable)]
         figure = Figure(figsize=(8, 1.8 + 0.4 * len(rows)), layout="constrained")
