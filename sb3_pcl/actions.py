@@ -41,6 +41,11 @@ class ActionCodec:
         shifted = np.reshape(actions, (-1, self.dimensions)) - self._origin
         return (shifted / self.unit if self.choices is None else shifted).astype(self.dtype)
 
+    def ends(self) -> np.ndarray:
+        """The least and the greatest action, ``(2, dimensions)``, in float32."""
+        low, high = (self._low, self._high) if self.choices is None else (self._origin, self._origin + self.choices - 1)
+        return np.array([low, high], np.float32)
+
     def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
         """sb3-contrib's masks as ``(rows, choices)``: each dimension's choices in turn, two for a bit."""
         if self.choices is None:

@@ -58,22 +58,18 @@ def _sizes(layout: ObservationLayout) -> list[int]:
 def as_kept_trajectories(episodes: Episodes, policy: PCLPolicy, labels: Labels) -> Trajectories:
     """Episodes in a policy's spaces and units. Values outside those spaces are refused."""
     theirs = episodes.labels
-    if labels.categories != theirs.categories and labels.categories:
+    labels.require_alike(theirs)
+    shape, actions = policy.action_space.shape or (), episodes.actions
+    if actions[0].size != policy.codec.dimensions:
+        raise ValueError(f"Actions from {episodes.action_space} do not fit {policy.action_space}.")
+    if labels.action_labels and labels.action_labels != theirs.action_labels and theirs.action_columns:
         raise ValueError(
-            f"These logs' categories differ from the model's: read them with categories={dict(labels.categories)}."
+            f"These logs' action labels differ from the model's: read them with categories={dict(labels.categories)}."
         )
-    if theirs.observation_columns != labels.observation_columns and set(theirs.observation_columns) == set(
-        labels.observation_columns
-    ):
-        raise ValueError(
-            f"These logs' columns are in another order than the model's: {list(labels.observation_columns)}."
-        )
-    if (episodes.observation_space, episodes.action_space) != (policy.layout.space, policy.action_space):
-        shape, actions = policy.action_space.shape or (), episodes.actions
-        if actions[0].size != policy.codec.dimensions:
-            raise ValueError(f"Actions from {episodes.action_space} do not fit {policy.action_space}.")
-        if not labels.action_labels and means_its_numbers(theirs, policy.action_space):
-            actions = theirs.decode_actions(actions)
+    if not labels.action_labels and means_its_numbers(theirs, policy.action_space):
+        actions = theirs.decode_actions(actions)
+    same_spaces = (episodes.observation_space, episodes.action_space) == (policy.layout.space, policy.action_space)
+    if actions is not episodes.actions or not same_spaces:
         episodes = replace(  # validates again, now against the policy's spaces
             episodes,
             observations=conformed(episodes.observations, ObservationLayout(episodes.observation_space), policy.layout),
@@ -97,7 +93,7 @@ def means_its_numbers(labels: Labels, space: spaces.Space) -> bool:
     if codec.choices is not None and all(
         each is None or len(each) == n for each, n in zip(labels.action_labels, codec.choices, strict=True)
     ):
-        warnings.warn(f"The environment's actions 0, 1, ... are taken to be {labels.action_labels}.", stacklevel=4)
+        warnings.warn(f"The actions 0, 1, ... are taken to be {labels.action_labels}.", stacklevel=4)
         return False
     if any(isinstance(each[0], str) for each in labels.action_labels if each):
         raise ValueError(

@@ -1,6 +1,7 @@
 """Checks of constructor arguments, so that an impossible one fails at once and by name."""
 
 import math
+import re
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -47,7 +48,7 @@ def check_subclass(name: str, value: Any, parent: type) -> None:
 
 def schedule(name: str, value: Any, interval: str) -> Schedule:
     """A number, a function of the remaining progress or RL Zoo's ``"lin_0.1"`` as a schedule."""
-    if isinstance(value, str) and value.startswith("lin_"):
+    if isinstance(value, str) and re.fullmatch(r"lin_(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
         value = LinearSchedule(number_in(name, float(value.removeprefix("lin_")), interval), 0.0, 1.0)
     elif isinstance(value, str):
         raise ValueError(f"{name} must be a number, a schedule or 'lin_<number>', not {value!r}.")

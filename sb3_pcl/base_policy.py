@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_pcl.actions import ActionCodec
+from sb3_pcl.arguments import number_in
 from sb3_pcl.distributions import Cells, Choices, Levels
 from sb3_pcl.encoder import ObservationEncoder
 from sb3_pcl.networks import QuickModule, Tower
@@ -84,7 +85,11 @@ class LevelsPolicy(QuickModule, BasePolicy):
         choices = self.codec.choices
         self.distribution: Levels = Cells(self.codec.dimensions) if choices is None else Choices(choices)
         self.net_arch = self._default_net_arch() if net_arch is None else _checked_net_arch(net_arch)
-        self.activation_fn, self.layer_norm, self.dropout = activation_fn, layer_norm, dropout
+        self.activation_fn, self.layer_norm, self.dropout = (
+            activation_fn,
+            layer_norm,
+            number_in("dropout", dropout, "[0, 1)"),
+        )
         self.share_features_extractor = share_features_extractor
         self.standardize_observations = standardize_observations
 

@@ -10,7 +10,7 @@ _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
 _LAST_GOAL_OF_WIDE_BOX = 0.6
-_SLOWEST_PACE = 4
+_SLOWEST_PACE, _PACE_OF_MANY_INPUTS = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
@@ -22,14 +22,14 @@ class Calibration(nn.Module):
     """The temperature, the reward scale and the learner's age.
 
     They are part of the policy's ``state_dict``, since the weights mean nothing without them. Schedules follow the
-    age, never a call's budget, so a run is the same whether it is whole, split, resumed or stopped early.
+    age, never a call's budget, so they are the same whether a run is whole, split, resumed or stopped early.
     """
 
     _SAVED = ("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution")
     # Only floats live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, action_dimensions: int, continuous: bool) -> None:
+    def __init__(self, action_dimensions: int, continuous: bool, many_inputs: bool) -> None:
         super().__init__()
         #: T, in units of ``scale``.
         self.temperature = _FIRST_TEMPERATURE
@@ -46,6 +46,7 @@ class Calibration(nn.Module):
         self.caution = 0.0
         # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
         self._pace = min(action_dimensions, _SLOWEST_PACE)
+        self._rate_pace = max(self._pace, _PACE_OF_MANY_INPUTS if many_inputs else 1)
         extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
         self._last_goal = _LAST_GOAL + extra
 
@@ -62,6 +63,11 @@ class Calibration(nn.Module):
     def start_offline(self) -> None:
         """Keep to the logs, and age the model so that it later fine-tunes gently instead of exploring afresh."""
         self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS * self._pace)
+        self.shorten_average()
+
+    def shorten_average(self) -> None:
+        """Before learning of another kind, or the weights of a long run would outweigh all that it brings."""
+        self.updates = min(self.updates, _AVERAGING_UPDATES)
 
     def observe_returns(self, returns: th.Tensor, steps: int) -> None:
         """Take in returns that stand for ``steps`` new steps."""
@@ -98,7 +104,7 @@ class Calibration(nn.Module):
 
     @property
     def learning_rate(self) -> float:
-        return self._falling(_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE)
+        return self._falling(_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE * self._rate_pace)
 
     @property
     def doubt(self) -> float:
@@ -117,7 +123,7 @@ class Calibration(nn.Module):
 
     @property
     def _goal(self) -> float:
-        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE)
+        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._pace)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
-        return last + (first - last) / (1 + (self.age / (half_life * self._pace)) ** 1.5)
+        return last + (first - last) / (1 + (self.age / half_life) ** 1.5)

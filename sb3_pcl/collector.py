@@ -10,6 +10,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, ProgressBarCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -31,6 +32,8 @@ class Collector(BaseAlgorithm):
     #: The info dict of the first environment's latest reset. Another object there means somebody else reset it.
     _reset_mark: Any = None
     _auto_device: bool
+    #: Whether the last run's observations went through VecNormalize, whose statistics a model's file lacks.
+    used_vec_normalize = False
 
     @staticmethod
     def _checked_env(env: GymEnv | str | None, verbose: int) -> Any:
@@ -193,10 +196,15 @@ class Collector(BaseAlgorithm):
         """Surrounds the loop of ``learn``. Gives the environment, the step to stop at, and the callback."""
         env = self.env
         if env is None:
-            raise ValueError("This model has no environment: pass env= to load(), or call set_env().")
+            raise ValueError(
+                "This model has no environment: pass env= to load(), or call set_env(). Logs need learn_offline()."
+            )
         if total_timesteps != np.inf:
             total_timesteps = arguments.whole_number("total_timesteps", total_timesteps, 0)
         self._check_wrapper_order(env)
+        if isinstance(noise := self.action_noise, VectorizedActionNoise) and noise.n_envs != env.num_envs:
+            self.action_noise = noise.base_noise  # SB3 vectorises it again
+        self.used_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         resets = reset_num_timesteps or self._last_obs is None  # the condition under which SB3 resets
         try:
             total_timesteps, callback = self._setup_learn(
@@ -241,6 +249,32 @@ class Collector(BaseAlgorithm):
                 f"A wrapper outside VecNormalize turns its observations {inner} into {outer}, so they cannot be "
                 "normalised again in replay. Wrap with VecNormalize last."
             )
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels.
+
+        :param action_masks: True for each legal choice, in sb3-contrib's layout.
+        """
+        observation = self._observation_for_policy(observation)
+        actions, state = self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+        return self._actions_for_user(actions), state
+
+    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+        """The probability of each action, for what ``predict`` takes. See the policy's method for the shape."""
+        return self.policy.action_probabilities(self._observation_for_policy(observation), action_masks)
+
+    def _observation_for_policy(self, observation: Any) -> Any:
+        return observation
+
+    def _actions_for_user(self, actions: np.ndarray) -> np.ndarray:
+        return actions
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         # The last observation of one environment says nothing about another.

@@ -24,7 +24,6 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.base_policy import LevelsPolicy
 from sb3_pcl.encoder import Standardize
 from sb3_pcl.episodes.labels import Labels
-from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.storage import atomic_write, space_to_json
 
 METADATA_KEY = "sb3_pcl"
@@ -85,12 +84,8 @@ def export_policy(
 
 
 def lacks_its_vec_normalize(model: BaseAlgorithm) -> bool:
-    """Whether a model has no environment, and saw its last observation otherwise than its environment gave it."""
-    seen, given = model._last_obs, model._last_original_obs
-    if model.env is not None or not model.num_timesteps or seen is None or given is None:
-        return False
-    split = ObservationLayout(model.observation_space).split
-    return not all(map(np.array_equal, split(seen), split(given)))
+    """Whether a model learned from normalised observations, and no longer has the statistics."""
+    return model.env is None and getattr(model, "used_vec_normalize", False)
 
 
 def _gives_channels_last(model: BaseAlgorithm) -> bool:

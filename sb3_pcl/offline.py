@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_pcl import arguments
-from sb3_pcl.adapting import SpacesOnly, as_kept_trajectories, showing
+from sb3_pcl.adapting import SpacesOnly, as_kept_trajectories
 from sb3_pcl.episodes import Episodes, Labels
 from sb3_pcl.episodes.fingerprints import fingerprints
 from sb3_pcl.hardware import threads_for
-from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.trainer import Trainer
-from sb3_pcl.widening import Widening
 
 _LEARNING_RATE = 5e-3
 _CLONING_SHARE = 0.45
@@ -36,18 +32,6 @@ class LearnsFromLogs(Trainer):
     labels: Labels = Labels()
     #: Fingerprints of every episode that was added, so that evaluate_offline can leave them out.
     logged_episodes = np.zeros(0, np.uint64)
-    #: Whether the spaces came from logs, so that an environment's need only fit them.
-    _made_from_logs = False
-
-    @classmethod
-    def from_episodes(cls, policy: str | type[PCLPolicy], episodes: Episodes, **kwargs: Any) -> Self:
-        """A model that holds these episodes and has no environment. ``kwargs`` are the constructor's."""
-        arguments.check_subclass("episodes", type(episodes), Episodes)
-        stand_in = SpacesOnly(episodes.observation_space, episodes.action_space)
-        # A class gets past SB3's refusal of "MlpPolicy" for a Dict, which is how Episodes holds a Tuple.
-        model = cls(cls.policy_aliases.get(policy, policy), stand_in, **kwargs)  # type: ignore[arg-type]
-        model.env, model.labels, model._made_from_logs = None, episodes.labels, True
-        return model.add_episodes(episodes)
 
     def add_episodes(self, episodes: Episodes) -> Self:
         """Keep logs or demonstrations in replay, safe from eviction, with a share of every batch."""
@@ -93,13 +77,13 @@ class LearnsFromLogs(Trainer):
             policy.calibration.start_offline()
             for update in range(1, updates + 1):
                 left = self._current_progress_remaining = 1 - (update - 1) / updates
-                rate = _LEARNING_RATE * left if self.learning_rate == "auto" else self.lr_schedule(left)
-                self._train(1, self.batch_size, rate, online=False)
+                self._train(1, self.batch_size, _LEARNING_RATE * left, online=False)
                 self.num_timesteps += env.num_envs
                 if log_interval and update % log_interval == 0 and update < updates:
                     self.dump_logs()
                 if not callback.on_step():
                     break
+            policy.calibration.shorten_average()
             if self._ent_coef_schedule is None:
                 self._cool_down()
             self._finish(callback, log_interval)
@@ -108,13 +92,13 @@ class LearnsFromLogs(Trainer):
     @contextmanager
     def _with_some_env(self) -> Iterator[None]:
         """SB3's callbacks and progress bar insist on a training environment, though they only read its size."""
-        env, n_envs = self.env, self.n_envs
-        if env is None:
+        env, n_envs, noise = self.env, self.n_envs, self.action_noise
+        if self._vec_normalize_env is None:  # EvalCallback copies statistics from a real one
             self.env, self.n_envs = self._wrap_env(SpacesOnly(self.observation_space, self.action_space)), 1
         try:
             yield
         finally:
-            self.env, self.n_envs, self._last_obs = env, n_envs, None
+            self.env, self.n_envs, self.action_noise, self._last_obs = env, n_envs, noise, None
 
     def _draw_steps(self) -> tuple[Any, th.Tensor]:
         """Encoded observations and their actions, drawn uniformly."""
@@ -137,65 +121,3 @@ class LearnsFromLogs(Trainer):
             actions = np.concatenate([buffer.kept.actions(), buffer.recent.actions()])
             support.fit(th.as_tensor(actions, device=self.device), self._draw_steps, updates, self.min_support)
         policy.support = support
-
-    def predict(
-        self,
-        observation: Any,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels.
-
-        :param action_masks: True for each legal choice, in sb3-contrib's layout.
-        """
-        encoded = self.labels.encode_observation(observation)
-        actions, state = self.policy.predict(encoded, state, episode_start, deterministic, action_masks)
-        return self.labels.decode_actions(actions), state
-
-    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
-        """The probability of each action, for what ``predict`` takes. See the policy's method for the shape."""
-        return self.policy.action_probabilities(self.labels.encode_observation(observation), action_masks)
-
-    def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
-        """As in SB3. A model made from logs takes any number of environments, with any spaces that fit its own."""
-        if not self._made_from_logs:
-            super().set_env(env, force_reset)
-            return
-        wrapped = showing(self._wrap_env(self._checked_env(env, self.verbose), self.verbose), self.policy.layout)
-        normalizer = unwrap_vec_normalize(wrapped)
-        if normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward):
-            raise ValueError(
-                "A model made from logs works in their raw units, and normalises by itself: leave out VecNormalize."
-            )
-        spaces = wrapped.observation_space, wrapped.action_space
-        own = self.observation_space, self.action_space
-        if spaces != own or wrapped.num_envs != self.n_envs or self.labels.action_labels:
-            self._adopt(*spaces, wrapped.num_envs)
-        super().set_env(wrapped, force_reset)
-
-    def _adopt(self, observation_space: Any, action_space: Any, n_envs: int) -> None:
-        stored = self.replay_buffer.trajectories()
-        if (observation_space, action_space) != (
-            self.observation_space,
-            self.action_space,
-        ) or self.labels.action_labels:
-            # The default widths depend on the spaces, and the old weights must fit.
-            policy_kwargs: Any = self.policy_kwargs | {"net_arch": self.policy.net_arch}
-            policy: Any = self.policy_class(observation_space, action_space, self.lr_schedule, **policy_kwargs)
-            widening = Widening(self.policy, policy, self.labels)
-            policy.to(self.device).load_state_dict(widening.state_dict())
-            stored = stored._replace(actions=widening.actions(stored.actions))
-            # From here on the answers are the environment's actions.
-            categories = {
-                name: each for name, each in self.labels.categories.items() if name not in self.labels.action_columns
-            }
-            self.policy, self.policy_kwargs = policy, policy_kwargs
-            self.labels = replace(self.labels, categories=categories)
-        self.observation_space, self.action_space, self.n_envs = observation_space, action_space, n_envs
-        self._replace_buffer(stored)
-
-    @classmethod
-    def _takes_any_env(cls, saved: dict[str, Any]) -> bool:
-        return saved.get("_made_from_logs", False)

@@ -1,5 +1,6 @@
 """Path Consistency Learning."""
 
+import sys
 from typing import Any, ClassVar, TypeVar
 
 import torch as th
@@ -19,7 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_pcl import arguments
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.hardware import threads_for
-from sb3_pcl.offline import LearnsFromLogs
+from sb3_pcl.origin import MadeFromLogs
 from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
@@ -46,7 +47,7 @@ _INTERVALS = {
 _OPTIONAL_INTERVALS = {"trace_decay": "[0, 1]", "max_grad_norm": "(0, inf)"}
 
 
-class PCL(LearnsFromLogs):
+class PCL(MadeFromLogs):
     """Path Consistency Learning (Nachum et al., 2017), with defaults that need no tuning.
 
     :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of ``PCLPolicy``.
@@ -176,18 +177,13 @@ class PCL(LearnsFromLogs):
         arguments.check_whole_numbers(self, _LEAST, _OPTIONAL_LEAST)
         arguments.check_numbers(self, _INTERVALS, _OPTIONAL_INTERVALS)
         arguments.check_subclass("replay_buffer_class", self.replay_buffer_class, TrajectoryBuffer)
-        self._ent_coef_schedule = (
-            None if self.ent_coef == "auto" else arguments.schedule("ent_coef", self.ent_coef, "(0, inf)")
-        )
+        if not isinstance(self.full_gradient, bool):
+            raise ValueError(f"full_gradient must be True or False, not {self.full_gradient!r}.")
+        self.optimize_memory_usage = False  # load() may have set it, and SB3 would then mark cut steps as terminal
         self._check_setup(PCLPolicy)
         super()._setup_model()
         self.replay_buffer.device = self._place(self.policy.live)
         self._start_training_state()
-
-    def _setup_lr_schedule(self) -> None:
-        # "auto" follows the model's age instead, and is set before each update.
-        rate = 0.0 if self.learning_rate == "auto" else self.learning_rate
-        self.lr_schedule = arguments.schedule("learning_rate", rate, "[0, inf)")
 
     def _convert_train_freq(self) -> None:
         if self.train_freq != "auto":
@@ -250,7 +246,8 @@ class PCL(LearnsFromLogs):
         """Collect with the policy. An untrained one is uniform, so there is no separate warm-up to repeat."""
         steps, episodes = train_freq.frequency, None
         if train_freq.unit is TrainFrequencyUnit.EPISODE:  # still within the budget: an episode may never end
-            steps, episodes = -((self.num_timesteps - self._total_timesteps) // env.num_envs), train_freq.frequency
+            left = min(self._total_timesteps - self.num_timesteps, sys.maxsize)  # the budget may be infinite
+            steps, episodes = -(-left // env.num_envs), train_freq.frequency
         callback.on_rollout_start()
         rollout = self._collect(env, callback, replay_buffer, steps, episodes, self.random_share, log_interval)
         self.policy.calibration.grow_older(rollout.episode_timesteps)

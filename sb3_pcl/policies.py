@@ -1,6 +1,7 @@
 """PCL's policies: pi and V."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,8 @@ from sb3_pcl.support import Support
 _VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
 # Observation features plus policy outputs.
 _SMALL_SPACES = 24
+# From this many observed numbers on, a task gets a wider network, and longer at a high learning rate.
+_MANY_INPUTS = 8
 
 
 class PCLPolicy(LevelsPolicy):
@@ -29,14 +32,22 @@ class PCLPolicy(LevelsPolicy):
     ``average`` answers ``predict``, ``predict_values`` and ``evaluate_actions``.
     """
 
+    action_ends: th.Tensor
+
     def _default_net_arch(self) -> NetArch:
         if self.features_extractor_class is NatureCNN:
             return []
         size = spaces.flatdim(self.layout.space) + self.distribution.inputs
-        return [64, 64] if size <= _SMALL_SPACES else [128, 128]
+        return [64, 64] if size <= _SMALL_SPACES and not self._has_many_inputs else [128, 128]
+
+    @property
+    def _has_many_inputs(self) -> bool:
+        return sum(math.prod(space.shape) for space in self.layout.spaces) >= _MANY_INPUTS
 
     def _build(self) -> nn.Module:
-        self.calibration = Calibration(self.codec.dimensions, continuous=self.codec.choices is None)
+        self.calibration = Calibration(self.codec.dimensions, self.codec.choices is None, self._has_many_inputs)
+        # Saved with the weights, which mean other actions in another space.
+        self.register_buffer("action_ends", th.tensor(self.codec.ends()))
         self.live = self._make_network()
         #: The restriction to logged actions, once the policy has learned offline.
         self.support: Support | None = None
@@ -68,6 +79,7 @@ class PCLPolicy(LevelsPolicy):
         """As usual, and the policy gains or loses its restriction as the saved one had it."""
         if "support.logged" in state_dict:
             self.support = self.make_support()
+            self.support.combinations = th.zeros_like(state_dict["support.combinations"], device=self.device)
         elif strict:
             self.support = None
         return super().load_state_dict(state_dict, strict, assign)
@@ -107,7 +119,9 @@ class PCLPolicy(LevelsPolicy):
     def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
         logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs))
         penalties = self.penalties(inputs)
-        return logits if penalties is None else logits + penalties
+        if penalties is None or self.support is None:
+            return logits
+        return self.support.keep_to_combinations(logits + penalties)
 
     def _logits(self, outputs: th.Tensor) -> th.Tensor:
         return self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))

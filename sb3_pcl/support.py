@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch as th
+from torch.nn import functional as F
 
-from sb3_pcl.distributions import UNSUPPORTED, Levels
+from sb3_pcl.distributions import IMPOSSIBLE, UNSUPPORTED, Cells, Levels
 from sb3_pcl.networks import PiVNetwork, QuickModule
 from sb3_pcl.optimizing import descend
 
@@ -15,6 +17,7 @@ _GAIN = 4.0
 _LEARNING_RATE = 1e-2
 # The divergence from uniform, in nats a dimension, of a logger that clearly has preferences.
 _PURPOSEFUL = 0.08
+_MOST_COMBINATIONS = 1024
 
 
 class Support(QuickModule):
@@ -23,6 +26,7 @@ class Support(QuickModule):
     logged: th.Tensor
     threshold: th.Tensor
     purpose: th.Tensor
+    combinations: th.Tensor
 
     def __init__(self, clone: PiVNetwork, distribution: Levels) -> None:
         super().__init__()
@@ -33,6 +37,8 @@ class Support(QuickModule):
         self.register_buffer("threshold", th.zeros(()))
         #: 0 for a logger that acts at random, rising to 1 for one with clear preferences.
         self.register_buffer("purpose", th.zeros(()))
+        #: The logged actions of several discrete dimensions, one-hot, if some combination of levels is not among them.
+        self.register_buffer("combinations", th.zeros(0, *self.logged.shape))
 
     def clone_logits(self, inputs: Any) -> th.Tensor:
         return self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN) + (1 - self.logged) * UNSUPPORTED
@@ -41,6 +47,20 @@ class Support(QuickModule):
         """0 for each supported level, else ``UNSUPPORTED``. More are supported as ``caution`` falls from 1 toward 0."""
         logits = self.clone_logits(inputs)
         return (logits < logits.amax(2, keepdim=True) + self.threshold / caution) * UNSUPPORTED
+
+    def keep_to_combinations(self, logits: th.Tensor) -> th.Tensor:
+        """Leave only the best logged combination: dimensions that chose for themselves could make a new one."""
+        if not self.combinations.shape[0]:
+            return logits
+        best = (logits.flatten(1) @ self.combinations.flatten(1).T).argmax(1)
+        return (1 - self.combinations[best]) * UNSUPPORTED + (logits < IMPOSSIBLE / 2) * IMPOSSIBLE
+
+    def _note_combinations(self, levels: th.Tensor) -> None:
+        if len(self.logged) > 1 and not isinstance(self.distribution, Cells):
+            seen, counts = np.unique(levels.cpu().numpy(), axis=0, return_counts=True)
+            if len(seen) < self.logged.sum(1).double().prod():
+                commonest = th.as_tensor(seen[np.argsort(-counts, kind="stable")[:_MOST_COMBINATIONS]])
+                self.combinations = F.one_hot(commonest, self.logged.shape[1]).to(self.logged)
 
     def fit(
         self, actions: th.Tensor, draw: Callable[[], tuple[Any, th.Tensor]], updates: int, min_support: float
@@ -51,6 +71,7 @@ class Support(QuickModule):
         :param draw: Gives a batch of encoded observations and their actions.
         """
         self.logged.zero_().scatter_(1, self.distribution.level_of(actions).T, 1.0)
+        self._note_combinations(actions)
         self.threshold.fill_(math.log(min_support))
         optimizer = th.optim.Adam(self.clone.train().requires_grad_(True).parameters(), fused=True)
         try:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
+from sb3_pcl import arguments
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.collector import Collector
 from sb3_pcl.observer import Observer
@@ -24,12 +26,18 @@ _LEAST_WEIGHT = 0.1
 _SMOOTHING_PACE = 4
 
 
+def automatic_rate(progress_remaining: float) -> float:
+    """Stands in ``lr_schedule`` for ``learning_rate="auto"``, which is worked out before each update."""
+    return 0.0
+
+
 class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     """The part of ``PCL`` that turns replay into updates. ``PCL`` sets and documents these attributes."""
 
     policy: PCLPolicy
     replay_buffer: TrajectoryBuffer
     learning_rate: Any
+    ent_coef: Any
     path_length: int
     trace_decay: float | None
     trust: float
@@ -48,11 +56,25 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         self._observer, self._training_log = Observer(), dict[str, float]()
         self._steps_trained_on = self.replay_buffer.recent.total
 
-    def train(self, gradient_steps: int, batch_size: int) -> None:
-        self._train(gradient_steps, batch_size, self._learning_rate(), online=True)
+    def _setup_lr_schedule(self) -> None:
+        """Both schedules, from ``learning_rate`` and ``ent_coef``."""
+        rate, ent_coef = self.learning_rate, self.ent_coef
+        self.lr_schedule = automatic_rate if rate == "auto" else arguments.schedule("learning_rate", rate, "[0, inf)")
+        self._ent_coef_schedule = None if ent_coef == "auto" else arguments.schedule("ent_coef", ent_coef, "(0, inf)")
+        self._scheduled = rate, ent_coef
 
-    def _train(self, gradient_steps: int, batch_size: int, rate: float, online: bool) -> None:
-        policy = self.policy
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        # At full speed, a model loaded without its buffer would forget all but its few new steps.
+        calibration = self.policy.calibration
+        refilled = min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED))
+        self._train(gradient_steps, batch_size, calibration.learning_rate * refilled, online=True)
+
+    def _train(self, gradient_steps: int, batch_size: int, auto_rate: float, online: bool) -> None:
+        if self._scheduled != (self.learning_rate, self.ent_coef):  # a callback or the user has set one
+            self._setup_lr_schedule()
+        policy, rate = self.policy, auto_rate
+        if self.lr_schedule is not automatic_rate:
+            rate = arguments.number_in("learning_rate", self.lr_schedule(self._current_progress_remaining), "[0, inf)")
         self._observer.catch_up(policy, self.replay_buffer, self.gamma, self._vec_normalize_env)
         update_learning_rate(policy.optimizer, rate)
         if self._ent_coef_schedule is not None:
@@ -111,7 +133,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         # These two go by the learning rate, so that a rate of 0 freezes everything.
         rate = policy.optimizer.param_groups[0]["lr"]
         policy.shift_values(min(_BIAS_PACE * rate, _BIAS_RATE) * common_error)
-        if auto and online:
+        if auto:
             policy.smooth_energies(min(_SMOOTHING_PACE * rate, 1.0))
 
         self._n_updates += 1
@@ -140,13 +162,6 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         # toward one that acted at random would only teach its luck.
         return 0.0 if online else pull * support.purpose.item()
 
-    def _learning_rate(self) -> float:
-        if self.learning_rate != "auto":
-            return self.lr_schedule(self._current_progress_remaining)
-        # At full speed, a model loaded without its buffer would forget all but its few new steps.
-        calibration = self.policy.calibration
-        return calibration.learning_rate * min(1, self.replay_buffer.total / min(calibration.age or 1, _REFILLED))
-
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
         save_trajectories(path, self.replay_buffer.trajectories(), self.observation_space, self.action_space)
@@ -154,26 +169,34 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
         """Replace the buffer with a saved one, whole, even if it is larger than ``buffer_size``.
 
+        Episodes from ``add_episodes`` stay, unless the file brings its own.
+
         :param truncate_last_traj: Has no effect: an unfinished episode is always cut, and bootstraps.
         """
-        trajectories, *saved = load_trajectories(path)
+        trajectories, held = self._fitted(*load_trajectories(path)), self.replay_buffer.kept
+        self._replace_buffer(trajectories)
+        if not trajectories.kept:
+            self.replay_buffer.kept = held
+
+    def _fitted(self, saved: Trajectories, observation_space: spaces.Space, action_space: spaces.Space) -> Trajectories:
+        """A saved buffer's episodes, for this model."""
         own = self.observation_space, self.action_space
-        for kind, theirs, ours in zip(("observation", "action"), saved, own, strict=True):
+        for kind, theirs, ours in zip(("observation", "action"), (observation_space, action_space), own, strict=True):
             if theirs != ours:
                 raise ValueError(f"The buffer's {kind} space is {theirs}, but this model's is {ours}.")
-        self._replace_buffer(trajectories)
+        return saved
 
     def _replace_buffer(self, trajectories: Trajectories) -> None:
-        spaces = self.observation_space, self.action_space
+        own = self.observation_space, self.action_space
         buffer = type(self.replay_buffer)(
-            self.buffer_size, *spaces, device=self.device, n_envs=self.n_envs, **self.replay_buffer_kwargs
+            self.buffer_size, *own, device=self.device, n_envs=self.n_envs, **self.replay_buffer_kwargs
         )
         buffer.add_trajectories(trajectories)
         self.replay_buffer = buffer
         self._start_training_state()
 
     def _excluded_save_params(self) -> list[str]:
-        derived = ["_ent_coef_schedule", "_observer", "_steps_trained_on", "_training_log"]
+        derived = ["_ent_coef_schedule", "_scheduled", "_observer", "_steps_trained_on", "_training_log"]
         return [*super()._excluded_save_params(), *derived]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -1,5 +1,7 @@
 """Carrying a policy from the action space seen in logs into an environment's wider one."""
 
+import warnings
+
 import numpy as np
 import torch as th
 
@@ -39,7 +41,10 @@ class Widening:
         for name, tensor in state.items():
             if name.endswith((".tower.head.weight", ".tower.head.bias")):  # V's row, if any, comes last
                 state[name] = th.cat((change @ tensor[:outputs], tensor[outputs:]))
+        state["action_ends"] = self._new.action_ends
         if "support.logged" in state:
+            carried = th.einsum("kdl,dlm->kdm", state["support.combinations"].double(), self._mixes)
+            state["support.combinations"] = (carried * self._inside).float()
             touched = th.einsum("dl,dlm->dm", state["support.logged"].double(), self._mixes) > 0
             state["support.logged"] = (touched & self._inside).float()
         return state
@@ -48,6 +53,12 @@ class Widening:
         lows, highs = self.actions(np.array([[-1.0], [1.0]]).repeat(self._old.codec.dimensions, 1))
         if max(-lows.min(), highs.max()) > 1 + 1e-5:
             raise self._misfit
+        if (highs - lows).min() < 1:
+            warnings.warn(
+                f"The logs' actions, {self._old.action_space}, span under half of the environment's, so the policy is "
+                "carried over coarsely. To avoid that, read the logs with action_space=env.action_space.",
+                stacklevel=5,
+            )
         centres = Cells.centres().double().numpy()
         olds = [low + (centres + 1) / 2 * max(high - low, 1e-6) for low, high in zip(lows, highs, strict=True)]
         mixes = np.array([[np.interp(centres, old, one_hot) for one_hot in np.eye(len(old))] for old in olds])

@@ -253,3 +253,70 @@ def test_ten_demonstrations_crack_a_sparse_reward():
     demonstrations = Episodes.collect(Lock(), Lock(), 10, seed=0)
     assert mean_return(PCL("MlpPolicy", Lock(), seed=0).learn(4000), Lock) == 0
     assert mean_return(PCL("MlpPolicy", Lock(), seed=0).add_episodes(demonstrations).learn(2000), Lock) == 1
+
+
+@pytest.mark.parametrize("space", [spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])], ids=str)
+def test_a_combination_in_no_log_is_never_recommended(space, tmp_path):
+    # Each switch pays, but they were never on together.
+    actions, observations = np.array([[0, 0], [1, 0], [0, 1]] * 100), np.random.normal(size=(300, 1))
+    train(bandit_logs(actions, actions @ [1, 2], observations, action_space=space)).save(tmp_path / "model")
+    for env in (None, Bandit(None, spaces.MultiDiscrete([3, 3]), spaces.Box(-9, 9, (1,)))):
+        model = PCL.load(tmp_path / "model", env)
+        for deterministic in (True, False):
+            assert np.unique(model.predict(observations, deterministic=deterministic)[0], axis=0).tolist() == [[0, 1]]
+
+
+def numbers(observation=("x", "y"), action=("a", "b"), **renamed):
+    rows = pd.DataFrame(np.random.rand(9, 5), columns=[*"xyzab"]).rename(columns=renamed).assign(reward=1.0)
+    box = spaces.Box(0, 1, (2,))
+    return Episodes.from_table(
+        rows, observation=[*observation], action=[*action], reward="reward", terminated=True, action_space=box
+    )
+
+
+def test_logs_whose_columns_mean_something_else_are_refused():
+    model = PCL.from_episodes("MlpPolicy", numbers()).add_episodes(numbers("XY", x="X", y="Y"))
+    for other in (numbers(action="ba"), numbers("yz"), numbers("YX", x="X", y="Y")):
+        with pytest.raises(ValueError, match="model's order"):
+            model.add_episodes(other)
+    assert model.replay_buffer.size() == 18
+
+
+@pytest.mark.filterwarnings("ignore:The actions 0, 1")
+@pytest.mark.parametrize(
+    ("actions", "space", "best"), [(("a", "b"), spaces.Discrete(2), 1), ((10, 20), spaces.Discrete(21), 20)]
+)
+def test_logs_and_buffers_from_before_the_environment_still_fit(actions, space, best, tmp_path):
+    logs = table(actions)
+    model = train(logs)
+    model.save(tmp_path / "model"), model.save_replay_buffer(tmp_path / "buffer")
+    model = PCL.load(tmp_path / "model", Bandit(None, space, spaces.Box(0, 1, (2,))))
+    model.load_replay_buffer(tmp_path / "buffer")
+    stored = Episodes.from_replay_buffer(model.add_episodes(logs).replay_buffer)
+    np.testing.assert_array_equal(stored.actions == best, np.tile(logs.actions == 1, 2))
+    assert model.predict({"weather": "sun"}, deterministic=True)[0] == best
+
+
+def test_weights_for_another_action_range_are_refused(tmp_path):
+    model = train(bandit_logs([-1.5, 1.2], [0, 1], np.zeros((2, 3))), 1)
+    model.save(tmp_path / "model")
+    model.set_env("Pendulum-v1")
+    with pytest.raises(ValueError, match="These weights are for"):
+        model.set_parameters(tmp_path / "model")
+
+
+def test_loading_a_buffer_keeps_demonstrations(tmp_path):
+    PCL("MlpPolicy", Counter()).learn(7).save_replay_buffer(tmp_path / "buffer")
+    model = PCL("MlpPolicy", Counter()).add_episodes(Episodes.collect(None, Counter(), 2, seed=0))
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.replay_buffer.trajectories().lengths.tolist() == [10, 10, 7]
+
+
+def test_a_table_of_states_meets_its_discrete_environment_reproducibly():
+    logs, runs = bandit_logs([0, 3], [0, 1], np.array([[0.0], [5.0]])), []
+    for _ in range(2):
+        model = train(logs, 1)
+        model.set_env("FrozenLake-v1")
+        runs.append(model.learn(50).replay_buffer.trajectories().observations)
+    np.testing.assert_array_equal(*runs)
+    assert [model.predict(states)[0].shape for states in (3, np.array([3]), np.array([3, 4]))] == [(), (1,), (2,)]

@@ -294,3 +294,32 @@ def test_only_wide_or_convolutional_networks_are_worth_a_gpu():
     assert is_small(PCL("MlpPolicy", "Pendulum-v1").policy.live)
     assert not is_small(PCL("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [1024, 1024]}).policy.live)
     assert not is_small(PCL("CnnPolicy", FakeImageEnv(screen_height=36, screen_width=36)).policy.live)
+
+
+def test_an_infinite_budget_ends_with_its_callback():
+    for train_freq in ("auto", (1, "episode")):
+        model = PCL("MlpPolicy", Counter(), train_freq=train_freq).learn(np.inf, StopTrainingOnMaxEpisodes(2))
+        assert model.num_timesteps == 20
+
+
+def test_the_rate_and_the_temperature_can_be_set_on_a_model():
+    model = PCL("MlpPolicy", Counter()).learn(128)
+    model.learning_rate, model.ent_coef = 1e-4, 5.0
+    logged = model.learn(32).logger.name_to_value
+    assert (logged["train/learning_rate"], logged["train/temperature"]) == pytest.approx((1e-4, 5.0))
+
+
+@pytest.mark.parametrize("n_envs", [1, 4])
+def test_noise_and_ignored_options_survive_loading(n_envs, tmp_path):
+    noise = NormalActionNoise(np.full(1, 5.0), np.zeros(1))
+    PCL("MlpPolicy", make_vec_env("Pendulum-v1", 2), action_noise=noise).learn(8).save(tmp_path / "model")
+    model = PCL.load(tmp_path / "model", make_vec_env("Pendulum-v1", n_envs), optimize_memory_usage=True)
+    assert model.learn(8).learn(8).replay_buffer.trajectories().actions.tolist() == [[1.0]] * 16
+
+
+def test_predict_keeps_to_a_mask():
+    model = PCL("MlpPolicy", "Acrobot-v1")
+    assert set(model.predict(np.zeros((50, 6)), action_masks=[[True, False, True]] * 50)[0]) == {0, 2}
+    for masks, message in [([0, 0, 0], "no legal action"), ([1, 1], "3 entries")]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(np.zeros(6), action_masks=masks)

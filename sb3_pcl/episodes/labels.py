@@ -99,6 +99,25 @@ class Labels:
     def _has_text_features(self) -> bool:
         return any(name in self.categories for name in self.observation_columns)
 
+    def require_alike(self, other: "Labels") -> None:
+        """Refuse other logs whose columns would mean something else to a model with these labels."""
+        # A lone action column cannot be mistaken for another, whatever its name.
+        actions = self.action_columns if len(self.action_columns) > 1 else ()
+        for role, own, theirs in (
+            ("observation", self.observation_columns, other.observation_columns),
+            ("action", actions, other.action_columns),
+        ):
+            if own and theirs and list(map(fold, own)) != list(map(fold, theirs)):
+                raise ValueError(
+                    f"These logs' {role} columns are {list(theirs)}. Rename them if need be, and read them in the "
+                    f"model's order: {role}={list(own)}."
+                )
+        for mine, name in zip(self.observation_columns, other.observation_columns, strict=False):
+            if self.categories.get(mine) != other.categories.get(name):
+                raise ValueError(
+                    f"Column {name!r} is encoded differently: read it with categories={dict(self.categories)}."
+                )
+
     def decode_actions(self, actions: Any) -> Any:
         """Turn one member of the action space, or a batch, into an array of the user's labels with the same shape."""
         if not self.action_labels:

@@ -33,7 +33,7 @@ class Candidate:
         self._recurrent = False
         own_labels = getattr(policy, "labels", None)
         own_labels = own_labels if isinstance(own_labels, Labels) else Labels()
-        _check_columns(own_labels, episodes.labels)
+        own_labels.require_alike(episodes.labels)
         own_space = getattr(policy, "action_space", None)
         if own_space is not None:
             _check_actions(own_space, episodes.action_space)
@@ -143,19 +143,6 @@ class Candidate:
         fields["observations"] = map_parts(np.array, self._conformed(episodes.observations))  # torch wants it writable
         fields["actions"] = np.array(fields["actions"])
         return Actor(self.policy, episodes.action_space, deterministic=False).probabilities(fields)
-
-
-def _check_columns(own: Labels, logged: Labels) -> None:
-    if not (own.observation_columns and logged.observation_columns):
-        return
-    same_names = set(own.observation_columns) == set(logged.observation_columns)
-    if same_names and own.observation_columns != logged.observation_columns:
-        raise ValueError(f"Read these logs' columns in the model's order: observation={list(own.observation_columns)}.")
-    for mine, theirs in zip(own.observation_columns, logged.observation_columns, strict=False):
-        if own.categories.get(mine) != logged.categories.get(theirs):
-            raise ValueError(
-                f"Column {theirs!r} is encoded differently: read it with categories={dict(own.categories)}."
-            )
 
 
 def _check_actions(own: spaces.Space, logged: spaces.Space) -> None:

@@ -178,5 +178,5 @@ def test_the_report_prints_and_draws(tmp_path, monkeypatch):
     assert (tmp_path / "verdict.png").read_bytes().startswith(b"\x89PNG")
     assert tuple(figure.axes[0].lines[1].get_xdata()) == report.interval
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(ImportError, match=r"sb3-pcl\[plot\]"):
+    with pytest.raises(ImportError, match=r"pip install matplotlib"):
         report.plot()
