@@ -10,7 +10,7 @@ _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
 _LAST_GOAL_OF_WIDE_BOX = 0.6
-_SLOWEST_PACE, _PACE_OF_MANY_INPUTS = 4, 2.5
+_SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
@@ -29,7 +29,7 @@ class Calibration(nn.Module):
     # Only floats live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, action_dimensions: int, continuous: bool, many_inputs: bool) -> None:
+    def __init__(self, action_dimensions: int, continuous: bool, many_inputs: bool, many_states: bool) -> None:
         super().__init__()
         #: T, in units of ``scale``.
         self.temperature = _FIRST_TEMPERATURE
@@ -46,7 +46,9 @@ class Calibration(nn.Module):
         self.caution = 0.0
         # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
         self._pace = min(action_dimensions, _SLOWEST_PACE)
-        self._rate_pace = max(self._pace, _PACE_OF_MANY_INPUTS if many_inputs else 1)
+        self._rate_pace = max(self._pace, _SLOW_PACE if many_inputs else 1)
+        # One-hot states share nothing, so each has to be explored on its own.
+        self._goal_pace = max(self._pace, _SLOW_PACE if many_states else 1)
         extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
         self._last_goal = _LAST_GOAL + extra
 
@@ -123,7 +125,7 @@ class Calibration(nn.Module):
 
     @property
     def _goal(self) -> float:
-        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._pace)
+        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._goal_pace)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
         return last + (first - last) / (1 + (self.age / half_life) ** 1.5)

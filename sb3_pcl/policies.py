@@ -15,6 +15,7 @@ from sb3_pcl.base_policy import LevelsPolicy, NetArch
 from sb3_pcl.calibration import Calibration
 from sb3_pcl.distributions import Cells
 from sb3_pcl.networks import PiVNetwork
+from sb3_pcl.observations import category_bounds
 from sb3_pcl.support import Support
 
 # How far a unit of each head moves V and the advantage, in units of the reward scale.
@@ -45,7 +46,9 @@ class PCLPolicy(LevelsPolicy):
         return sum(math.prod(space.shape) for space in self.layout.spaces) >= _MANY_INPUTS
 
     def _build(self) -> nn.Module:
-        self.calibration = Calibration(self.codec.dimensions, self.codec.choices is None, self._has_many_inputs)
+        states = sum(spaces.flatdim(space) for space in self.layout.spaces if category_bounds(space))
+        continuous, many_states = self.codec.choices is None, states >= _MANY_INPUTS
+        self.calibration = Calibration(self.codec.dimensions, continuous, self._has_many_inputs, many_states)
         # Saved with the weights, which mean other actions in another space.
         self.register_buffer("action_ends", th.tensor(self.codec.ends()))
         self.live = self._make_network()

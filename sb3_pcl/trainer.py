@@ -24,6 +24,8 @@ _COMMON_SHARE, _BIAS_RATE, _BIAS_PACE = 0.9, 0.1, 300
 # Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
 _LEAST_WEIGHT = 0.1
 _SMOOTHING_PACE = 4
+# The pull toward logged actions is a prior, so it gives way as the logs grow beyond this size.
+_SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 
 
 def automatic_rate(progress_remaining: float) -> float:
@@ -160,7 +162,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             return pull
         # Fine-tuning has the restriction alone: a pull toward a poor logger would fight the entropy goal. A pull
         # toward one that acted at random would only teach its luck.
-        return 0.0 if online else pull * support.purpose.item()
+        scarcity = min(max(_SCARCE_STEPS / self.replay_buffer.size(), _LEAST_SCARCITY), 1.0)
+        return 0.0 if online else pull * support.purpose.item() * scarcity
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
