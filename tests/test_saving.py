@@ -1,5 +1,6 @@
 """Nothing is lost by saving, loading or stopping."""
 
+import base64
 import io
 import pickle
 import threading
@@ -16,6 +17,7 @@ from sb3_pcl import PCL, saving, trajectories
 from sb3_pcl.policies import MlpPolicy
 from sb3_pcl.storage import space_from_json, space_to_json
 from tests.envs import Counter, mean_return
+from tests.test_offline import table, train
 from tests.test_sb3_contract import At, interrupt
 from tests.test_spaces import ACTION_SPACES, IMAGE, OBSERVATION_SPACES
 
@@ -154,3 +156,16 @@ def test_a_stopped_or_reloaded_run_goes_on_without_a_drop(env, tmp_path):
     assert (
         np.mean([episode["r"] for episode in reloaded.ep_info_buffer]) > {"CartPole-v1": 150, "Pendulum-v1": -600}[env]
     )
+
+
+def test_a_model_file_holds_no_bytecode(tmp_path):
+    """Bytecode would tie the file to one version of Python."""
+    model = train(table(), 1)
+    model.save(tmp_path / "model")
+    pickled = [
+        each[":serialized:"]
+        for each in saving.saved_attributes(tmp_path / "model").values()
+        if isinstance(each, dict) and ":serialized:" in each
+    ]
+    assert len(pickled) > 3
+    assert not any(b"_make_function" in base64.b64decode(each) for each in pickled)

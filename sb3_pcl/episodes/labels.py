@@ -68,7 +68,7 @@ class Labels:
         object.__setattr__(self, "action_columns", tuple(self.action_columns))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels.from_json, (self.to_json(),)
+        return _unpickled, (self.to_json(),)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, which ``json.dumps`` accepts."""
@@ -206,6 +206,11 @@ class Labels:
         if not np.isfinite(numbers).all():
             raise ValueError(f"Column {name!r} holds a value that is missing or not finite.")
         return numbers[..., None]
+
+
+def _unpickled(saved: Mapping[str, Any]) -> Labels:
+    """Saved models name this function. A method would be pickled as bytecode, which one Python version alone runs."""
+    return Labels.from_json(saved)
 
 
 def _cast(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -1,0 +1,37 @@
+"""Files of every released format version must open whole. Add files here for a new version; never replace them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_pcl import PCL, REINFORCE, Episodes
+
+SAVED = Path(__file__).parent / "saved"
+ANSWERS = json.loads((SAVED / "answers-1.json").read_text())
+OBSERVATIONS = np.float32(ANSWERS["observations"])
+
+
+@pytest.mark.parametrize(("algorithm", "name"), [(PCL, "pcl-1"), (REINFORCE, "reinforce-1")])
+def test_a_model_gives_the_answers_that_it_gave_and_learns_on(algorithm, name):
+    model = algorithm.load(SAVED / name, "Pendulum-v1")
+    np.testing.assert_allclose(model.predict(OBSERVATIONS, deterministic=True)[0], ANSWERS[name], atol=1e-3)
+    updates = model._n_updates
+    assert model.learn(200)._n_updates > updates
+
+
+def test_a_model_made_from_logs_keeps_its_values_and_labels():
+    model = PCL.load(SAVED / "offline-1")
+    assert model.predict({"weather": ["rain", "sun"]}, deterministic=True)[0].tolist() == ["close", "open"]
+    np.testing.assert_allclose(model.policy.predict_values(th.eye(2)).ravel(), ANSWERS["offline-1"], atol=1e-4)
+
+
+def test_a_buffer_and_episodes_hold_what_they_held():
+    model = PCL("MlpPolicy", "Pendulum-v1")
+    model.load_replay_buffer(SAVED / "buffer-1")
+    for episodes in (Episodes.from_replay_buffer(model.replay_buffer), Episodes.load(SAVED / "episodes-1")):
+        assert episodes.lengths.tolist() == [200, 40]
+        np.testing.assert_allclose(episodes.returns, ANSWERS["returns"], rtol=1e-6)
+        np.testing.assert_array_equal(episodes.observations[: len(OBSERVATIONS)], OBSERVATIONS)
