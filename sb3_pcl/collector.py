@@ -216,7 +216,9 @@ class Collector(BaseAlgorithm):
             elif self._reset_mark is None:  # loaded with force_reset=False
                 self._reset_mark = _reset_mark(env.unwrapped)
             self.policy.set_training_mode(False)
-            yield env, total_timesteps, callback
+            # Ctrl-C can land while torch switches gradients off. Leaving these blocks switches them back.
+            with th.inference_mode(False), th.enable_grad():
+                yield env, total_timesteps, callback
         except BaseException:
             # The environment may be a step ahead of the buffer, so the next run must start a new episode.
             self._last_obs = None

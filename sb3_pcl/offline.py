@@ -1,4 +1,4 @@
-"""Learning from logs, and going on from there in an environment."""
+"""Learning from logs and demonstrations."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -167,9 +167,9 @@ class Ring:
 
     def _note_rewards(self, rewards: np.ndarray) -> None:
         # Most calls bring one reward or a few, for which Python is quicker than NumPy.
-        if not all(abs(reward) <= self.largest_reward for reward in rewards.tolist()):
+        if len(rewards) > 64 or not all(abs(reward) <= self.largest_reward for reward in rewards.tolist()):
             require_finite(rewards.astype(np.float32), "A reward")
-            self.largest_reward = float(np.abs(rewards).max())
+            self.largest_reward = max(self.largest_reward, float(np.abs(rewards).max()))
 
     def gather(self, numbers: np.ndarray, weights: np.ndarray, run: int = 0) -> Batch:
         """These steps as a batch of arrays. No link crosses from one ``run`` of them to the next."""

@@ -20,10 +20,12 @@ from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_tr
 
 # A model that has lost its buffer learns at full speed again once this many steps are back in it.
 _REFILLED = 10_000
-_COMMON_SHARE, _BIAS_RATE, _BIAS_PACE = 0.9, 0.1, 300
+# How much of the batch's mean error is kept from the network, and the most of it that V's bias takes up at once.
+_COMMON_SHARE, _BIAS_RATE = 0.9, 0.1
+# Multiples of the learning rate.
+_BIAS_PACE, _SMOOTHING_PACE = 300, 4
 # Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
 _LEAST_WEIGHT = 0.1
-_SMOOTHING_PACE = 4
 # The pull toward logged actions is a prior, so it gives way as the logs grow beyond this size.
 _SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 

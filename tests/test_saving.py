@@ -169,3 +169,15 @@ def test_a_model_file_holds_no_bytecode(tmp_path):
     ]
     assert len(pickled) > 3
     assert not any(b"_make_function" in base64.b64decode(each) for each in pickled)
+
+
+def test_ctrl_c_while_gradients_are_off_leaves_them_on():
+    def interrupt_halfway(_):
+        th.no_grad().__enter__()
+        raise KeyboardInterrupt
+
+    model = PCL("MlpPolicy", Counter())
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(9, At(3, interrupt_halfway))
+    assert th.is_grad_enabled()
+    assert model.learn(200)._n_updates > 0
