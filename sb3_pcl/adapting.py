@@ -68,6 +68,11 @@ def as_kept_trajectories(episodes: Episodes, policy: PCLPolicy, labels: Labels) 
         )
     if not labels.action_labels and means_its_numbers(theirs, policy.action_space):
         actions = theirs.decode_actions(actions)
+    if policy.codec.choices is None and np.abs(policy.codec.encode(actions)).max() > 1.001:
+        raise ValueError(
+            f"These logs' actions go outside the model's, {policy.action_space}. Check their units, or make a new "
+            "model with a wider action_space."
+        )
     same_spaces = (episodes.observation_space, episodes.action_space) == (policy.layout.space, policy.action_space)
     if actions is not episodes.actions or not same_spaces:
         episodes = replace(  # validates again, now against the policy's spaces

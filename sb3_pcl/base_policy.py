@@ -142,11 +142,14 @@ class LevelsPolicy(QuickModule, BasePolicy):
         return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)
 
     def _masked(self, logits: th.Tensor, masks: Any) -> th.Tensor:
-        if masks is None:
-            return logits
-        return self.distribution.masked(
-            logits, th.from_numpy(self.codec.checked_masks(masks, len(logits))).to(self.device)
-        )
+        if masks is not None:
+            legal = th.from_numpy(self.codec.checked_masks(masks, len(logits))).to(self.device)
+            logits = self.distribution.masked(logits, legal)
+        return self.jointly(logits)
+
+    def jointly(self, logits: th.Tensor) -> th.Tensor:
+        """Apply any restriction that ties action dimensions together. It comes last, after masks."""
+        return logits
 
     def predict(
         self,

@@ -121,7 +121,9 @@ class _Actor:
         logits = policy.logits(policy.encoder.forward(parts))
         if self.masks:
             logits = policy.distribution.masked(logits, inputs[-1])
-        return self._decode(policy.distribution.mode(logits)).reshape(-1, *(policy.action_space.shape or ()))
+        return self._decode(policy.distribution.mode(policy.jointly(logits))).reshape(
+            -1, *(policy.action_space.shape or ())
+        )
 
     def _as_policy_sees(self, part: int, values: th.Tensor) -> th.Tensor:
         if self._is_transposed(part):

@@ -42,6 +42,16 @@ class MadeFromLogs(LearnsFromLogs):
         model._origin = model.observation_space, model.action_space, episodes.labels
         return model.add_episodes(episodes)
 
+    @property
+    def original_labels(self) -> Labels:
+        """The labels of the logs that the model was made from. ``labels`` loses the actions' at ``set_env``."""
+        return self.labels if self._origin is None else self._origin[2]
+
+    def add_episodes(self, episodes: Episodes) -> Self:
+        arguments.check_subclass("episodes", type(episodes), Episodes)
+        self.original_labels.require_same_order(episodes.labels)
+        return super().add_episodes(episodes)
+
     def _observation_for_policy(self, observation: Any) -> Any:
         if self._env_observation_space is not None:
             theirs = ObservationLayout(self._env_observation_space)

@@ -122,9 +122,12 @@ class PCLPolicy(LevelsPolicy):
     def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
         logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs))
         penalties = self.penalties(inputs)
-        if penalties is None or self.support is None:
+        return logits if penalties is None else logits + penalties
+
+    def jointly(self, logits: th.Tensor) -> th.Tensor:
+        if self.support is None or not self.calibration.caution:
             return logits
-        return self.support.keep_to_combinations(logits + penalties)
+        return self.support.keep_to_combinations(logits)
 
     def _logits(self, outputs: th.Tensor) -> th.Tensor:
         return self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))

@@ -59,7 +59,9 @@ class Support(QuickModule):
         if len(self.logged) > 1 and not isinstance(self.distribution, Cells):
             seen, counts = np.unique(levels.cpu().numpy(), axis=0, return_counts=True)
             if len(seen) < self.logged.sum(1).double().prod():
-                commonest = th.as_tensor(seen[np.argsort(-counts, kind="stable")[:_MOST_COMBINATIONS]])
+                # Ties go by lot: in sorted order, the first dimension's low levels would take every place.
+                order = np.lexsort((np.random.default_rng(0).random(len(seen)), -counts))
+                commonest = th.as_tensor(seen[order[:_MOST_COMBINATIONS]])
                 self.combinations = F.one_hot(commonest, self.logged.shape[1]).to(self.logged)
 
     def fit(

@@ -254,3 +254,15 @@ def test_a_missing_extra_is_named_before_training(fail, monkeypatch):
 def test_the_process_exits_with_the_status():
     done = subprocess.run([sys.executable, "-m", "sb3_pcl", "inspect", "logs.csv"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+
+
+def test_new_logs_may_bring_a_new_action_or_whole_amounts(run, fail, judged):
+    columns = "--observation x --action a --reward r --episode run --time-limit 9"
+    for first, then, option in [(("on", "off"), ("on", "auto"), "--category a off on auto"), ((1.5, 8.5), (2, 7), "")]:
+        for name, actions in [("first.csv", first), ("then.csv", then)]:
+            Path(name).write_text(f"run,x,a,r\n0,1,{actions[0]},1\n1,2,{actions[1]},0\n")
+        run(f"train first.csv {columns} {QUICK} --held-out 0 --out model.zip")
+        run(f"evaluate model.zip then.csv {option}")
+    assert [logs.actions.ravel().tolist() for logs in judged] == [[1, 2], [2, 7]]
+    Path("wide.csv").write_text("run,x,a,r\n0,1,0.5,1\n1,2,9.5,0\n")
+    assert "wider action_space" in fail(f"train wide.csv --from model.zip {QUICK} --held-out 0 --out wider.zip")

@@ -13,7 +13,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.gamble import GAMBLE, START, SURE, Gamble
-from sb3_pcl import PCL, Episodes, presets
+from sb3_pcl import PCL, Episodes, evaluate_offline, presets
 from tests.envs import Bandit, Counter, Tabular, mean_return
 from tests.test_spaces import IMAGE
 
@@ -320,3 +320,46 @@ def test_a_table_of_states_meets_its_discrete_environment_reproducibly():
         runs.append(model.learn(50).replay_buffer.trajectories().observations)
     np.testing.assert_array_equal(*runs)
     assert [model.predict(states)[0].shape for states in (3, np.array([3]), np.array([3, 4]))] == [(), (1,), (2,)]
+
+
+def test_a_mask_leaves_the_best_legal_logged_combination():
+    actions = np.array([[0, 0], [1, 1], [2, 2]] * 60)
+    model = train(bandit_logs(actions, [-5, 1, 2] * 60))
+    assert model.predict(np.zeros(1), deterministic=True, action_masks=[1, 1, 0, 1, 1, 1])[0].tolist() == [1, 1]
+
+
+def test_the_combinations_that_are_kept_favour_no_level():
+    actions = np.random.randint(2, size=(4000, 20))
+    model = train(bandit_logs(actions, actions[:, 0], action_space=spaces.MultiBinary(20)), 50)
+    assert model.predict(np.zeros(1), deterministic=True)[0][0] == 1
+
+
+@pytest.mark.filterwarnings("ignore:The actions 0, 1")
+def test_labels_in_another_order_are_refused_after_set_env_too():
+    rows = pd.DataFrame({"x": [0.0, 1.0], "v": ["open", "close"], "r": [1, 0]})
+    columns = {"observation": "x", "action": "v", "reward": "r", "terminated": True}
+    model = train(Episodes.from_table(rows, **columns, categories={"v": ["open", "close"]}), 1)
+    model.set_env(Bandit(None, spaces.Discrete(2), spaces.Box(0, 1, (1,))))
+    for use in (model.add_episodes, lambda logs: evaluate_offline(model, logs)):
+        with pytest.raises(ValueError, match="another order"):
+            use(Episodes.from_table(rows, **columns))
+
+
+def test_a_verdict_counts_no_further_than_the_tables_time_limit(tmp_path):
+    # Keeping pays 1 a step and selling pays 20 once, so within 18 steps keeping for ever is the worse.
+    waits = np.random.geometric(0.5, 300).clip(max=9)
+    rows = [(run, 0.0, t == wait - 1) for run, wait in enumerate(waits) for t in range(wait)]
+    rows = pd.DataFrame(rows, columns=["run", "x", "sells"]).assign(
+        a=lambda r: 1 * r.sells, pay=lambda r: 1 + 19 * r.sells
+    )
+    Episodes.from_table(rows, observation="x", action="a", reward="pay", episode="run", time_limit=18).save(
+        tmp_path / "logs"
+    )
+
+    class Keeper:
+        def predict(self, observation, **_):
+            return np.zeros(len(observation), int), None
+
+    report = evaluate_offline(Keeper(), Episodes.load(tmp_path / "logs")[:250], gamma=0.99)
+    assert (report.horizon, report.estimate) == (18, pytest.approx((1 - 0.99**18) / 0.01, rel=0.05))
+    assert report.verdict != "better"

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pcl.episodes import Episodes, Labels
-from sb3_pcl.episodes.labels import Category
+from sb3_pcl.episodes.labels import Category, fold
 
 _REQUIRED = ("observation", "action", "reward")
 # How a file was saved says nothing about the next one.
@@ -26,7 +26,10 @@ def read_logs(options: Namespace, model: Any = None) -> Episodes:
     if missing := [f"--{name}" for name in _REQUIRED if name not in table]:
         raise ValueError(f"To read {first} as a table, name its columns with {', '.join(missing)}.")
     logs = Episodes.from_table(options.logs, **_arguments(table, model))
-    _check_columns(logs.labels, getattr(model, "labels", Labels()), options)
+    if isinstance(getattr(model, "action_space", None), spaces.Box) and not isinstance(logs.action_space, spaces.Box):
+        # Amounts that happen to be whole numbers were taken for choices.
+        logs = Episodes.from_table(options.logs, **_arguments(table, model) | {"action_space": model.action_space})
+    _check_columns(logs.labels, getattr(model, "labels", Labels()))
     return logs
 
 
@@ -44,7 +47,11 @@ def _arguments(table: dict[str, Any], model: Any) -> dict[str, Any]:
     arguments = {} if model is None else _encoding_of(model)
     arguments |= table
     listed = {name: _categories(values) or None for name, *values in arguments.pop("category", ())}
-    arguments["categories"] = listed | arguments.get("categories", {})
+    known = arguments.get("categories", {})
+    changed = {name: each for name, each in listed.items() if each and name in known and tuple(each) != known[name]}
+    arguments["categories"] = listed | known | changed
+    if changed and changed.keys() & set(model.labels.action_columns):
+        arguments["action_space"] = None
     if ranges := arguments.pop("action_range", None):
         low, high = np.array(ranges, np.float32).T
         if not (np.isfinite(ranges).all() and (low <= high).all()):
@@ -75,12 +82,12 @@ def _categories(values: list[str]) -> list[Category]:
     return list(values)
 
 
-def _check_columns(read: Labels, known: Labels, options: Namespace) -> None:
+def _check_columns(read: Labels, known: Labels) -> None:
     """A pattern can fit other columns in another file, or the same ones in another order."""
     for role in ("observation", "action"):
         found, wanted = (list(getattr(labels, f"{role}_columns")) for labels in (read, known))
-        renamed = role in options.table and len(found) == len(wanted) and set(found) != set(wanted)
-        if wanted and found != wanted and not renamed:
+        is_lone_action = role == "action" and len(found) == len(wanted) == 1
+        if wanted and list(map(fold, found)) != list(map(fold, wanted)) and not is_lone_action:
             raise ValueError(
                 f"The model's {role} is {wanted}, but these logs give {found}. List the columns in the model's order "
                 f"with --{role}."

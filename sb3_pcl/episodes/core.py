@@ -25,7 +25,7 @@ _VERSION = 1
 _PER_STEP = ("actions", "rewards", "action_probabilities", "action_masks")
 _PER_EPISODE = ("lengths", "terminated")
 _SPACES = ("observation_space", "action_space")
-_PLAIN_DATA = ("inferred_observation_space", "inferred_action_space", "notes")
+_PLAIN_DATA = ("inferred_observation_space", "inferred_action_space", "time_limit", "notes")
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -64,6 +64,7 @@ class Episodes:
     :param action_masks: Shape ``(steps, choices)``, true where an action was legal, as in sb3-contrib.
     :param labels: The user's column names, categories and action labels.
     :param inferred_observation_space: Whether the space came from the data; so too ``inferred_action_space``.
+    :param time_limit: The longest that an episode may last, if known. A verdict counts no further.
     :param notes: What the reader split, left out or assumed.
     :param copy: False hands the arrays over: the caller must not change them afterwards.
     """
@@ -81,6 +82,7 @@ class Episodes:
     labels: Labels = field(default_factory=Labels)
     inferred_observation_space: bool = False
     inferred_action_space: bool = False
+    time_limit: int | None = None
     notes: Sequence[str] = ()
     copy: InitVar[bool] = True
 

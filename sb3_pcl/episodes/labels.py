@@ -118,6 +118,12 @@ class Labels:
                     f"Column {name!r} is encoded differently: read it with categories={dict(self.categories)}."
                 )
 
+    def require_same_order(self, other: "Labels") -> None:
+        """Refuse other logs that number the same action labels differently."""
+        for own, theirs in zip(self.action_labels, other.action_labels, strict=False):
+            if own and theirs and own != theirs and set(own) == set(theirs):
+                raise ValueError(f"The actions are in another order: use categories={dict(self.categories)}.")
+
     def decode_actions(self, actions: Any) -> Any:
         """Turn one member of the action space, or a batch, into an array of the user's labels with the same shape."""
         if not self.action_labels:

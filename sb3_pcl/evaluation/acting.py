@@ -34,6 +34,8 @@ class Candidate:
         own_labels = getattr(policy, "labels", None)
         own_labels = own_labels if isinstance(own_labels, Labels) else Labels()
         own_labels.require_alike(episodes.labels)
+        if not own_labels.action_labels:
+            getattr(policy, "original_labels", own_labels).require_same_order(episodes.labels)
         own_space = getattr(policy, "action_space", None)
         if own_space is not None:
             _check_actions(own_space, episodes.action_space)

@@ -68,10 +68,10 @@ def _interval(measurement: Measurement) -> Interval:
 def _horizon(episodes: Episodes, gamma: float, given: int | None) -> tuple[int, list[str]]:
     lengths, terminated = episodes.lengths, episodes.terminated
     if given is None:
-        notes = (
-            [] if has_horizon(lengths, terminated) else ["The logs show no time limit. If there is one, pass horizon."]
-        )
-        return default_horizon(lengths, terminated, gamma), notes
+        horizon = default_horizon(lengths, terminated, gamma)
+        if episodes.time_limit is not None or has_horizon(lengths, terminated):
+            return min(horizon, episodes.time_limit or horizon), []
+        return horizon, ["The logs show no time limit. If there is one, read them with it, or pass horizon."]
     horizon, longest = arguments.whole_number("horizon", given, 1), lengths.max()
     if horizon > longest and not terminated[lengths == longest].all():
         raise ValueError(f"horizon is {horizon}, but the logs are cut off at {longest} steps and say nothing of later.")
@@ -84,7 +84,9 @@ def _exposure(policy: Any, episodes: Episodes, held_out: bool) -> tuple[Exposure
         return ("held out" if held_out else "unknown"), []
     shared = int(np.isin(fingerprints(episodes), learned).sum())
     if not shared:
-        return "held out", []
+        # Other labels give the same episodes other fingerprints.
+        comparable = getattr(policy, "labels", episodes.labels).action_labels in ((), episodes.labels.action_labels)
+        return ("held out" if held_out or comparable else "unknown"), []
     # Short episodes of a small task recur by chance, so the user may know better.
     if held_out and len(np.unique(learned)) < len(learned):
         return "held out", []

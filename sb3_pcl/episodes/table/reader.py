@@ -120,6 +120,7 @@ def from_table(
     return fields | {
         "action_space": action_space,
         "labels": labels,
+        "time_limit": None if time_limit is None else int(time_limit),
         "inferred_observation_space": given_observations is None,
         "inferred_action_space": given_actions is None,
     }
