@@ -14,6 +14,7 @@ from benchmarks.offline.store import Result, Store
 
 Rows = Iterator[list[str]]
 _NEAR_ONLINE, _SPEED_UP = 15, 5
+_EASIER_GOALS = (-115, -120)
 #: A return counts as reaching another if it is within this share of its size.
 _MARGIN = 0.05
 
@@ -37,9 +38,12 @@ def _median(runs: list[Result], key: str = "return") -> float:
     return median(run[key] for run in runs) if runs else math.nan
 
 
-def _spread(runs: list[Result]) -> str:
-    returns = [run["return"] for run in runs]
-    return f"{median(returns):,.1f} ({min(returns):,.0f} to {max(returns):,.0f})" if runs else "not run"
+def _spread(values: list[float], decimals: int = 1) -> str:
+    return f"{median(values):,.{decimals}f} ({min(values):,.0f} to {max(values):,.0f})"
+
+
+def _return_spread(runs: list[Result]) -> str:
+    return _spread([run["return"] for run in runs]) if runs else "not run"
 
 
 def _verdict(met: bool) -> str:
@@ -74,8 +78,8 @@ def _returns(store: Store) -> Rows:
                 dataset.title,
                 f"{logger['steps']:,}",
                 f"{logger['return']:,.1f}",
-                _spread(store.load(name, "cloning")),
-                _spread(ours),
+                _return_spread(store.load(name, "cloning")),
+                _return_spread(ours),
                 f"{_median(ours, 'cpu_seconds'):.1f}",
                 *(["-", "not judged"] if math.isnan(goal) else [f"{goal:,.1f}", _verdict(_median(ours) >= goal)]),
             ]
@@ -85,7 +89,7 @@ def _online(store: Store) -> Rows:
     yield ["Online PCL", "Return", "Seconds"]
     for env_id in sorted({dataset.env_id for dataset in DATASETS.values()}):
         if runs := store.load(env_id, "online"):
-            yield [env_id, _spread(runs), f"{_median(runs, 'cpu_seconds'):.1f}"]
+            yield [env_id, _return_spread(runs), f"{_median(runs, 'cpu_seconds'):.1f}"]
 
 
 def _race(store: Store) -> Rows:
@@ -116,18 +120,16 @@ def _every_peer(store: Store) -> Rows:
 
 
 def _demonstrations(store: Store) -> Rows:
-    def text(steps: float) -> str:
-        return f"{steps:,.0f}" if math.isfinite(steps) else "unsolved"
+    def steps_to(goal: float, run: Result) -> float:
+        reached = (point for point, value in enumerate(run["curve"], 1) if value >= goal)
+        return next(reached, math.inf) * demonstrations.EVERY
 
-    yield ["Demonstrations", "Median steps", "Each seed"]
-    for method in ("alone", "shown"):
-        if runs := store.load(demonstrations.ENV_ID, method):
-            steps = [
-                len(run["curve"]) * demonstrations.EVERY if run["curve"][-1] >= demonstrations.SOLVED else math.inf
-                for run in runs
-            ]
-            title = "None" if method == "alone" else f"Ten, with a mean return of {_median(runs, 'demonstrated'):g}"
-            yield [title, text(median(steps)), "; ".join(map(text, steps))]
+    yield ["Return to reach", "Steps alone", "Steps with demonstrations", "Ratio", "Halving"]
+    groups = [store.load(demonstrations.ENV_ID, method) for method in ("alone", "shown")]
+    for goal in (demonstrations.SOLVED, *_EASIER_GOALS) if all(groups) else ():
+        alone, shown = ([steps_to(goal, run) for run in runs] for runs in groups)
+        ratio = median(alone) / median(shown)
+        yield [str(goal), _spread(alone, 0), _spread(shown, 0), f"{ratio:.1f}", _verdict(ratio >= 2)]
 
 
 _TABLES = {
