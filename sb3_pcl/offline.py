@@ -15,7 +15,8 @@ from sb3_pcl.episodes.fingerprints import fingerprints
 from sb3_pcl.hardware import threads_for
 from sb3_pcl.trainer import Trainer
 
-_LEARNING_RATE = 5e-3
+# Fitting an energy over a Box takes the higher rate. With choices, it makes results depend on the seed.
+_BOX_RATE, _CHOICE_RATE = 5e-3, 2e-3
 _CLONING_SHARE = 0.45
 
 
@@ -75,9 +76,10 @@ class LearnsFromLogs(Trainer):
             self._observer.catch_up(policy, buffer, self.gamma, self._vec_normalize_env, now=True)
             self._clone_logger(int(suited * _CLONING_SHARE))
             policy.calibration.start_offline()
+            first_rate = _BOX_RATE if policy.codec.choices is None else _CHOICE_RATE
             for update in range(1, updates + 1):
                 left = self._current_progress_remaining = 1 - (update - 1) / updates
-                self._train(1, self.batch_size, _LEARNING_RATE * left, online=False)
+                self._train(1, self.batch_size, first_rate * left, online=False)
                 self.num_timesteps += env.num_envs
                 if log_interval and update % log_interval == 0 and update < updates:
                     self.dump_logs()

@@ -26,7 +26,7 @@ _COMMON_SHARE, _BIAS_RATE = 0.9, 0.1
 _BIAS_PACE, _SMOOTHING_PACE = 300, 4
 # Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
 _LEAST_WEIGHT = 0.1
-# The pull toward logged actions is a prior, so it gives way as the logs grow beyond this size.
+# The pull toward logged choices gives way as the logs grow beyond this size. No logs cover a Box, so there it stays.
 _SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 
 
@@ -164,8 +164,9 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             return pull
         # Fine-tuning has the restriction alone: a pull toward a poor logger would fight the entropy goal. A pull
         # toward one that acted at random would only teach its luck.
-        scarcity = min(max(_SCARCE_STEPS / self.replay_buffer.size(), _LEAST_SCARCITY), 1.0)
-        return 0.0 if online else pull * support.purpose.item() * scarcity
+        if self.policy.codec.choices is not None:
+            pull *= min(max(_SCARCE_STEPS / self.replay_buffer.size(), _LEAST_SCARCITY), 1.0)
+        return 0.0 if online else pull * support.purpose.item()
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the stored episodes as plain arrays, atomically. The file does not depend on the number of envs."""
