@@ -57,8 +57,10 @@ class MadeFromLogs(LearnsFromLogs):
             theirs = ObservationLayout(self._env_observation_space)
             with suppress(ValueError, TypeError):  # not the environment's form, so the table's
                 parts, batched = theirs.as_batch(observation)
-                rows = conformed(theirs.join(parts), theirs, self.policy.layout)
-                return rows if batched else rows[0]
+                pairs = zip(parts, theirs.spaces, strict=True)
+                if all(np.can_cast(part.dtype, space.dtype, "same_kind") for part, space in pairs):
+                    rows = conformed(theirs.join(parts), theirs, self.policy.layout)
+                    return rows if batched else rows[0]
         return self.labels.encode_observation(observation)
 
     def _actions_for_user(self, actions: np.ndarray) -> np.ndarray:

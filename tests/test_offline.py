@@ -150,7 +150,7 @@ def test_it_answers_in_the_tables_labels_also_after_loading(actions, tmp_path):
         ([[0, 1], [1, 1]], spaces.MultiBinary(2), [1, 1]),
         (np.linspace(-0.8, 0.5, 100), spaces.Box(-1, 1, (1,)), [0.5]),
     ],
-    ids=str,
+    ids=["range", "labels", "bits", "box"],
 )
 def test_a_wider_action_space_keeps_the_policy_and_the_logs(logged, space, best, tmp_path):
     actions = np.repeat(logged, 200 // len(logged), axis=0)
@@ -170,7 +170,7 @@ def test_a_wider_action_space_keeps_the_policy_and_the_logs(logged, space, best,
 @pytest.mark.parametrize(
     ("logged", "space", "best"),
     [([0, 1], spaces.Discrete(3), 2), (np.linspace(-0.5, 0.2, 100), spaces.Box(-1, 1, (1,)), [1.0])],
-    ids=str,
+    ids=["choices", "box"],
 )
 def test_fine_tuning_passes_the_logged_actions(logged, space, best):
     actions = np.repeat(logged, 200 // len(logged))
