@@ -29,7 +29,7 @@ def main() -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(np.cumsum(env.get_episode_lengths()), env.get_episode_rewards(), ".-", linewidth=0.5)
-    axes.set(title=f"PCL on {ENV}", xlabel="Steps", ylabel="Return of each training episode, exploration included")
+    axes.set(title=f"PCL on {ENV}", xlabel="Steps", ylabel="Return while exploring")
     figure.savefig(FOLDER / "curve.png")
     print(f"Curve:    {FOLDER / 'curve.png'}")
 
