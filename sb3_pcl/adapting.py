@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from sb3_pcl.actions import ActionCodec
 from sb3_pcl.episodes import Episodes
 from sb3_pcl.episodes.labels import Labels
+from sb3_pcl.episodes.parts import width_of
 from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.trajectories import Trajectories
@@ -37,7 +38,7 @@ def conformed(observations: Any, source: ObservationLayout, target: ObservationL
     """A batch of observations, with the same numbers in the shapes of another space."""
     parts = source.split(observations)
     if source.keys != target.keys or _sizes(source) != _sizes(target):
-        if sum(_sizes(source)) != sum(_sizes(target)) or (source.keys and target.keys):
+        if width_of(source.space) != width_of(target.space) or (source.keys and target.keys):
             raise ValueError(f"Observations from {source.space} do not fit {target.space}.")
         table = np.concatenate(
             [part.reshape(len(part), size) for part, size in zip(parts, _sizes(source), strict=True)], 1
@@ -52,7 +53,7 @@ def conformed(observations: Any, source: ObservationLayout, target: ObservationL
 
 
 def _sizes(layout: ObservationLayout) -> list[int]:
-    return [int(np.prod(space.shape)) for space in layout.spaces]
+    return [width_of(space) for space in layout.spaces]
 
 
 def as_kept_trajectories(episodes: Episodes, policy: PCLPolicy, labels: Labels) -> Trajectories:
@@ -139,6 +140,10 @@ def showing(env: VecEnv, own: ObservationLayout) -> VecEnv:
 
     if own.keys == theirs.keys and all(map(alike, own.spaces, theirs.spaces)):
         return env
-    if not isinstance(own.space, spaces.Box) or len(own.space.shape) > 1 or sum(_sizes(own)) != sum(_sizes(theirs)):
+    if (
+        not isinstance(own.space, spaces.Box)
+        or len(own.space.shape) > 1
+        or width_of(own.space) != width_of(theirs.space)
+    ):
         raise ValueError(f"The environment's observations, {theirs.space}, do not fit the logs', {own.space}.")
     return Conformed(env, own.space)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pcl.episodes import Episodes, Labels
-from sb3_pcl.episodes.labels import Category, fold
+from sb3_pcl.episodes.labels import Category
 
 _REQUIRED = ("observation", "action", "reward")
 # How a file was saved says nothing about the next one.
@@ -29,7 +29,8 @@ def read_logs(options: Namespace, model: Any = None) -> Episodes:
     if isinstance(getattr(model, "action_space", None), spaces.Box) and not isinstance(logs.action_space, spaces.Box):
         # Amounts that happen to be whole numbers were taken for choices.
         logs = Episodes.from_table(options.logs, **_arguments(table, model) | {"action_space": model.action_space})
-    _check_columns(logs.labels, getattr(model, "labels", Labels()))
+    # A pattern can fit other columns in another file, or the same ones in another order.
+    getattr(model, "labels", Labels()).require_alike(logs.labels)
     return logs
 
 
@@ -80,15 +81,3 @@ def _categories(values: list[str]) -> list[Category]:
         except ValueError:
             continue
     return list(values)
-
-
-def _check_columns(read: Labels, known: Labels) -> None:
-    """A pattern can fit other columns in another file, or the same ones in another order."""
-    for role in ("observation", "action"):
-        found, wanted = (list(getattr(labels, f"{role}_columns")) for labels in (read, known))
-        is_lone_action = role == "action" and len(found) == len(wanted) == 1
-        if wanted and list(map(fold, found)) != list(map(fold, wanted)) and not is_lone_action:
-            raise ValueError(
-                f"The model's {role} is {wanted}, but these logs give {found}. List the columns in the model's order "
-                f"with --{role}."
-            )
