@@ -1,9 +1,11 @@
 """Records, statistics and the report, on made-up runs whose answers can be worked out on paper."""
 
 import itertools
+import json
 import math
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
@@ -11,10 +13,11 @@ from markdown_it import MarkdownIt
 from benchmarks.harness.algorithms import parse_algorithm
 from benchmarks.harness.records import Evaluation, Run, Setup, first_solved
 from benchmarks.harness.report import write_report
-from benchmarks.harness.setups import installed_versions, source_hash
+from benchmarks.harness.setups import installed_versions, make_setup, source_hash
 from benchmarks.harness.statistics import aligned_returns, iqm_with_interval, median_to_solve
 from benchmarks.harness.store import Store
-from benchmarks.harness.tasks import Task
+from benchmarks.harness.tables import runs_table
+from benchmarks.harness.tasks import TASKS, Task
 
 TASK = Task("Made-Up-v0", threshold=1.0, eval_every=100)
 
@@ -139,3 +142,64 @@ def test_the_source_hash_follows_an_edit(tmp_path, monkeypatch):
 
 def test_arguments_name_the_same_variant_however_they_are_spelled():
     assert parse_algorithm("PPO:n_steps=8,gamma=.90") == ("ppo", "gamma=0.9, n_steps=8")
+
+
+def runs_with_returns(all_returns, algorithm, seconds_apart):
+    setup = runs_solved_at([1], algorithm, task=replace(TASK, threshold=None))[0].setup
+    return [Run(setup, seed, "finished", curve=curve(own, seconds_apart)) for seed, own in enumerate(all_returns)]
+
+
+def test_without_a_threshold_the_race_is_to_the_peers_median_final_return(tmp_path):
+    # The peer ends at 5, 6 and 9, and first sees 6 never, at its second evaluation and at its third.
+    peer = runs_with_returns([[0, 1, 2, 5], [0, 7, 3, 6], [0, 0, 6, 9]], "dqn", seconds_apart=10)
+    ours = runs_with_returns([[6, 0, 0], [5, 8, 0], [0, 0, 0]], "pcl", seconds_apart=2.5)
+    stuck = runs_with_returns([[5, 5, 5]], "reinforce", seconds_apart=1)
+    about_peer = "| DQN | 6 | 400 steps, 40 s | 300 steps, 30 s |"
+    assert f"{about_peer} - | - | - |" in report_on(peer, tmp_path)
+    report = report_on(ours + stuck, tmp_path)
+    assert f"{about_peer} PCL: 200 steps, 5 s | 8.00x | 6.00x |" in report
+    assert f"{about_peer} REINFORCE: never | - | - |" in report
+
+
+def test_a_peer_whose_runs_all_crashed_has_no_final_return(tmp_path):
+    (run,) = runs_with_returns([[]], "dqn", seconds_apart=1)
+    assert "Final return" not in report_on([replace(run, status="crashed", reason="a fault")], tmp_path)
+
+
+def setup_for(algorithm, env_id):
+    task = TASKS[env_id]  # not load_task: MuJoCo may not be installed, and only the spaces' kinds matter
+    return make_setup(algorithm, "", task, gym.make("CartPole-v1"), stop_when_solved=False)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id", "policy", "source"),
+    [
+        ("pcl", "Recall-v0", "MlpLstmPolicy", "defaults"),
+        ("pcl", "MinAtarBreakout-v0", "CnnPolicy", "defaults"),
+        ("pcl", "MaskedTaxi-v0", "MlpPolicy", "defaults"),
+        ("ppo", "Recall-v0", "MlpPolicy", "defaults"),
+        ("ppo-lstm", "CartPole-v1", "MlpLstmPolicy", "defaults"),
+        ("ppo-lstm", "CartPoleNoVel-v1", "MlpLstmPolicy", "RL Zoo"),
+        ("ppo-lstm", "Copy-v0", "MlpLstmPolicy", "benchmarks/peers.yml"),
+        ("sac", "Hopper-v5", "MlpPolicy", "RL Zoo for Hopper-v4"),
+    ],
+)
+def test_the_task_picks_the_policy_and_the_report_names_the_settings_source(algorithm, env_id, policy, source):
+    setup = setup_for(algorithm, env_id)
+    assert setup.settings["policy"] == policy
+    assert f"| {setup.label} | {source} | 0 |" in runs_table([[Run(setup, 0, "finished")]])
+
+
+def test_a_run_depends_on_its_own_environments_file_only():
+    sources = [name for name in installed_versions("ppo", TASKS["Copy-v0"]) if name.endswith("source")]
+    assert sources == ["benchmarks.envs.tapes source"]
+
+
+def test_a_run_stored_before_tasks_had_needs_is_still_current(tmp_path):
+    setup, store = setup_for("ppo", "CartPole-v1"), Store(tmp_path)
+    store.save(Run(setup, 0, "finished"))
+    path = next(tmp_path.rglob("0.json"))
+    saved = json.loads(path.read_text())
+    del saved["setup"]["origin"], saved["setup"]["task"]["needs"], saved["setup"]["task"]["source"]
+    path.write_text(json.dumps(saved))
+    assert store.load(setup)[0].setup == setup

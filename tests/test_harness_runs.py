@@ -48,6 +48,19 @@ class NoisyToy(Toy):
         return np.float32([noise / 3]), noise, False, False, {}
 
 
+class MaskedToy(Toy):
+    """Pays only for the legal action, which changes at every step and cannot be observed."""
+
+    legal = 0
+
+    def action_masks(self):
+        return np.arange(2) == self.legal
+
+    def step(self, action):
+        reward, self.legal = 2.0 * (action == self.legal), 1 - self.legal
+        return np.zeros(1, np.float32), reward, False, False, {}
+
+
 def _raise():
     raise RuntimeError("the <b>motor</b>\nburned out")
 
@@ -64,6 +77,7 @@ def _hang_if_asked():
 for name, hook in {"Toy": None, "Raises": _raise, "Dies": _die, "Hangs": _hang_if_asked}.items():
     gym.register(f"Harness{name}-v0", Toy, max_episode_steps=3, reward_threshold=6, kwargs={"on_seed_101": hook})
 gym.register("HarnessNoisy-v0", NoisyToy, max_episode_steps=3)
+gym.register("HarnessMasked-v0", MaskedToy, max_episode_steps=3)
 
 
 def toy(name):
@@ -107,6 +121,46 @@ def test_pcl_gets_its_arguments_and_is_raced_against_a_peer(tmp_path):
     assert pcl.curve[-1].steps == 45
     assert "no_such_argument" in misspelled.reason
     assert "| PCL: 10 steps" in (tmp_path / "report.md").read_text()
+
+
+def test_masks_reach_the_evaluation_of_the_algorithms_that_take_them(tmp_path):
+    assert main(command(tmp_path, algos=("a2c", "pcl", "ppo-mask"), envs=("Masked",))) == 0
+    blind, *masked = ({point.mean_return for point in run.curve} for run in stored(tmp_path))
+    assert masked == [{6}, {6}]
+    assert max(blind) <= 4  # one action throughout is legal at two steps of three, at best
+
+
+def test_pairs_that_lack_masks_or_an_expert_are_not_run(tmp_path):
+    assert main(command(tmp_path, algos=("pcl-demos", "ppo-mask"))) == 0
+    assert [run.reason.split()[-1] for run in stored(tmp_path)] == ["expert_action()", "action_masks()"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [("ppo-mask", "MaskedTaxi-v0"), ("ppo-lstm", "Recall-v0"), ("dqn", "MinAtarBreakout-v0")],
+)
+def test_our_entries_for_peers_run(algorithm, env_id):
+    run = run_isolated(setup_for(algorithm, env_id, budget=32, eval_episodes=1), 0)
+    assert (run.status, run.setup.origin) == ("finished", "benchmarks/peers.yml"), run.reason
+
+
+def _model_summary(setup):
+    from benchmarks.harness.models import make_recipe
+
+    setup.task.make_env()
+    model = make_recipe(setup, seed=1).make_model()
+    return len(_weights(model)), len(getattr(model, "logged_episodes", []))
+
+
+def test_dqn_gets_the_minatar_papers_network():
+    convolution, hidden, output = 16 * (4 * 3 * 3 + 1), 128 * (16 * 8 * 8 + 1), 3 * (128 + 1)
+    weights, _ = in_child(_model_summary, setup_for("dqn", "MinAtarBreakout-v0"))
+    assert weights == 2 * (convolution + hidden + output)  # with the target network
+
+
+def test_only_pcl_demos_gets_ten_expert_episodes():
+    setups = (setup_for(name, "Copy-v0", 'policy="MlpPolicy"') for name in ("pcl", "pcl-demos"))
+    assert [in_child(_model_summary, setup)[1] for setup in setups] == [0, 10]
 
 
 def test_a_run_can_stop_once_solved(tmp_path):

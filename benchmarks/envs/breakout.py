@@ -13,7 +13,7 @@ class Breakout(gym.Env):
 
         self._game = Environment("breakout")
         self._actions = self._game.minimal_action_set()
-        self.observation_space = spaces.Box(0, 1, self._game.state_shape(), np.bool_)  # type: ignore[arg-type]
+        self.observation_space = spaces.Box(0, 1, self._game.state_shape(), np.bool_)
         self.action_space = spaces.Discrete(len(self._actions))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:

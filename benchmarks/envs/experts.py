@@ -9,4 +9,5 @@ def expert_episodes(env_id: str, n_episodes: int = 10, seed: int = 0) -> Episode
     """Play an environment that has an ``expert_action()`` method."""
     with gym.make(env_id) as env:
         expert_action = env.get_wrapper_attr("expert_action")
-        return Episodes.collect(lambda _: expert_action(), env, n_episodes, seed)
+        episodes = Episodes.collect(lambda _: expert_action(), env, n_episodes, seed)
+    return episodes

@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-ANY_ACTIONS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+ANY_ACTIONS = (*CHOICES, spaces.Box)
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,20 @@ class Algorithm:
     class_name: str
     action_spaces: tuple[type[spaces.Space], ...] = ANY_ACTIONS
     preset: str | None = None  # a name in sb3_pcl.presets
+    demonstrations: int = 0  # expert episodes that the model gets before it learns
 
     @property
     def is_ours(self) -> bool:
         return self.package == "sb3_pcl"
+
+    @property
+    def takes_masks(self) -> bool:
+        return self.is_ours or self.class_name == "MaskablePPO"
+
+    @property
+    def zoo_name(self) -> str:
+        """Whose entries in RL Zoo it takes. The zoo has none for MaskablePPO."""
+        return {"RecurrentPPO": "ppo_lstm", "MaskablePPO": "ppo"}.get(self.class_name, self.class_name.lower())
 
     def why_unsupported(self, env: gym.Env) -> str | None:
         """Say why the algorithm cannot train on this environment, if it cannot."""
@@ -29,11 +40,16 @@ class Algorithm:
             return f"{self.title} does not take {type(env.action_space).__name__} actions"
         if isinstance(env.observation_space, spaces.Tuple) and not self.is_ours:
             return f"{self.title} does not take Tuple observations"
+        if self.class_name == "MaskablePPO" and not env.has_wrapper_attr("action_masks"):
+            return f"{self.title} needs an environment with action_masks()"
+        if self.demonstrations and not env.has_wrapper_attr("expert_action"):
+            return f"{self.title} needs an environment with expert_action()"
         return None
 
 
 ALGORITHMS = {
     "pcl": Algorithm("PCL", "sb3_pcl", "PCL"),
+    "pcl-demos": Algorithm("PCL with demonstrations", "sb3_pcl", "PCL", demonstrations=10),
     "pcl-paper": Algorithm("PCL paper", "sb3_pcl", "PCL", preset="PAPER"),
     "pcl-trust": Algorithm("Trust-PCL", "sb3_pcl", "PCL", preset="TRUST_PCL"),
     "pcl-online": Algorithm("PCL online", "sb3_pcl", "PCL", preset="ONLINE"),
@@ -45,6 +61,8 @@ ALGORITHMS = {
     "sac": Algorithm("SAC", "stable_baselines3", "SAC", (spaces.Box,)),
     "td3": Algorithm("TD3", "stable_baselines3", "TD3", (spaces.Box,)),
     "trpo": Algorithm("TRPO", "sb3_contrib", "TRPO"),
+    "ppo-lstm": Algorithm("RecurrentPPO", "sb3_contrib", "RecurrentPPO"),
+    "ppo-mask": Algorithm("MaskablePPO", "sb3_contrib", "MaskablePPO", CHOICES),
     "qrdqn": Algorithm("QR-DQN", "sb3_contrib", "QRDQN", (spaces.Discrete,)),
     "tqc": Algorithm("TQC", "sb3_contrib", "TQC", (spaces.Box,)),
     "crossq": Algorithm("CrossQ", "sb3_contrib", "CrossQ", (spaces.Box,)),

@@ -2,12 +2,13 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch as th
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
@@ -32,9 +33,10 @@ def _leaving_no_trace(policy: th.nn.Module) -> Iterator[None]:
 class CurveRecorder(BaseCallback):
     """Record the learning curve, and end the run at its budget. The clocks start when this is constructed."""
 
-    def __init__(self, task: Task, eval_env: VecEnv, seed: int, stop_when_solved: bool) -> None:
+    def __init__(self, task: Task, eval_env: VecEnv, seed: int, stop_when_solved: bool, masked: bool = False) -> None:
         super().__init__()
         self.task, self.eval_env, self.seed, self.stop_when_solved = task, eval_env, seed, stop_when_solved
+        self._evaluate: Callable[..., Any] = evaluate_with_masks if masked else evaluate_policy
         self.curve: list[Evaluation] = []
         self._next_evaluation = min(task.eval_every, task.budget)
         self._cpu_origin, self._wall_origin = time.process_time(), time.perf_counter()
@@ -60,7 +62,7 @@ class CurveRecorder(BaseCallback):
                 sync_envs_normalization(self.training_env, self.eval_env)
             # Fresh starts at each evaluation, apart from training's, and the same for every algorithm.
             self.eval_env.seed(int(np.random.default_rng([self.seed, len(self.curve)]).integers(2**30, 2**31)))
-            returns, _ = evaluate_policy(
+            returns, _ = self._evaluate(
                 self.model, self.eval_env, self.task.eval_episodes, deterministic=True, return_episode_rewards=True
             )
         mean_return = float(np.mean(returns))

@@ -34,10 +34,19 @@ class OurRecipe:
         preset = ALGORITHMS[setup.algorithm].preset
         preset_arguments = getattr(importlib.import_module("sb3_pcl.presets"), preset) if preset else {}
         self.arguments = copy.deepcopy({**setup.settings, **preset_arguments, **parse_arguments(setup.arguments)})
+        self.demonstrations = None
+        if count := ALGORITHMS[setup.algorithm].demonstrations:
+            from benchmarks.envs import expert_episodes  # not before it is needed: the import registers ids
+
+            # Played before the clock starts, and from other start states than training's.
+            self.demonstrations = expert_episodes(setup.task.gym_id, count, seed + 1_000_000)
 
     def make_model(self) -> BaseAlgorithm:
         arguments = {"device": "cpu"} | self.arguments
-        return _model_class(self.setup)(env=self.setup.task.make_env(), seed=self.seed, **arguments)
+        model = _model_class(self.setup)(env=self.setup.task.make_env(), seed=self.seed, **arguments)
+        if self.demonstrations is not None:
+            model.add_episodes(self.demonstrations)
+        return model
 
     def make_eval_env(self, n_envs: int) -> VecEnv:
         return make_vec_env(self.setup.task.make_env, n_envs)
@@ -50,7 +59,7 @@ class ZooRecipe:
         self.setup, self.seed = setup, seed
         self.zoo = zoo = ExperimentManager(
             argparse.Namespace(),
-            ALGORITHMS[setup.algorithm].class_name.lower(),
+            ALGORITHMS[setup.algorithm].zoo_name,
             setup.task.gym_id,
             log_folder=os.devnull,
             trained_agent=f"{os.devnull}/none",  # or it looks for saved statistics in the working folder

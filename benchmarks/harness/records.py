@@ -16,10 +16,11 @@ class Setup:
     task: Task
     algorithm: str
     arguments: str  # from the command line; they override the settings
-    settings: dict[str, Any]  # for a peer, its entry in RL Zoo
-    tuned: bool  # whether RL Zoo has an entry for this very environment
+    settings: dict[str, Any]  # for a peer, its entry in RL Zoo or in benchmarks/peers.yml
+    tuned: bool  # whether the settings are an entry for this environment, not a fallback
     stop_when_solved: bool
     versions: dict[str, str]
+    origin: str = ""  # where tuned settings come from, unless it is RL Zoo's entry for this very id
 
     @property
     def label(self) -> str:

@@ -7,8 +7,16 @@ from benchmarks.harness.algorithms import ALGORITHMS
 from benchmarks.harness.plots import assign_styles, plot_task
 from benchmarks.harness.records import Run
 from benchmarks.harness.store import Store, file_name
-from benchmarks.harness.tables import Group, escape, race_table, runs_table, time_to_solve_table, versions_table
-from benchmarks.harness.tasks import STANDARD_TASKS
+from benchmarks.harness.tables import (
+    Group,
+    escape,
+    final_return_table,
+    race_table,
+    runs_table,
+    time_to_solve_table,
+    versions_table,
+)
+from benchmarks.harness.tasks import TASKS
 from sb3_pcl.storage import atomic_write
 
 BEGIN, END = "<!-- benchmark results: generated -->", "<!-- end of benchmark results -->"
@@ -19,12 +27,16 @@ _LEGEND = (
     "steps counts as ∞. IQM is the interquartile mean over seeds, with a 95% bootstrap interval. "
     "In the plots, a run that has ended keeps its last return."
 )
+_FINAL_RETURN_LEGEND = (
+    'Medians over seeds. "First there" is the first evaluation at or above the final return of the peer. '
+    "A ratio is the peer's seconds over those that ours took to get there."
+)
 
 
 def _report_order(runs: list[Run]) -> tuple[int, str, int, str]:
     setup = runs[0].setup
     env = setup.task.env
-    return [*STANDARD_TASKS, env].index(env), env, list(ALGORITHMS).index(setup.algorithm), setup.arguments
+    return [*TASKS, env].index(env), env, list(ALGORITHMS).index(setup.algorithm), setup.arguments
 
 
 def _rules(groups: list[Group]) -> str:
@@ -82,6 +94,8 @@ def write_report(store: Store, page: Path) -> None:
             parts.append(_rules(groups))
             if groups[0][0].setup.task.threshold is not None:
                 parts.append(time_to_solve_table(groups))
+            elif final_returns := final_return_table(groups):
+                parts += [_FINAL_RETURN_LEGEND, final_returns]
         if with_curves := [runs for runs in groups if any(run.curve for run in runs)]:
             plot = Path(f"{page.stem}-plots", f"{file_name(env)}.png")
             plot_task(with_curves, styles, page.parent / plot)

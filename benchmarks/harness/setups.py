@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import gymnasium as gym
 import yaml
 from stable_baselines3.common.preprocessing import is_image_space
 
-from benchmarks.harness.algorithms import ALGORITHMS
+from benchmarks.harness.algorithms import ALGORITHMS, Algorithm
 from benchmarks.harness.records import Setup
 from benchmarks.harness.tasks import Task
 
@@ -20,6 +21,8 @@ PROTOCOL_VERSION = "1"
 
 _COMMON_DISTRIBUTIONS = ("stable_baselines3", "rl_zoo3", "torch", "gymnasium", "numpy")
 _EXTRA_DISTRIBUTIONS = {"sb3_contrib": ("sb3_contrib",), "sbx": ("sbx-rl", "jax")}
+_OUR_ENTRIES = Path(__file__).parents[1] / "peers.yml"
+_MUJOCO_V5 = re.compile(r"(Ant|HalfCheetah|Hopper|Humanoid|Swimmer|Walker2d)-v5")
 
 
 def source_path(module: str) -> Path:
@@ -51,21 +54,32 @@ def installed_versions(algorithm: str, task: Task) -> dict[str, str]:
     return versions
 
 
-def _policy_for(observation_space: gym.Space) -> str:
+def _policy_for(algorithm: Algorithm, task: Task, observation_space: gym.Space) -> str:
     if isinstance(observation_space, gym.spaces.Dict):
-        return "MultiInputPolicy"
-    return "CnnPolicy" if is_image_space(observation_space) else "MlpPolicy"
+        inputs = "MultiInput"
+    else:
+        # SB3's CnnPolicy refuses small pictures: a peer gets a convolution for them only from its entry.
+        inputs = "Cnn" if is_image_space(observation_space) or (algorithm.is_ours and task.needs == "pixels") else "Mlp"
+    recurrent = algorithm.class_name == "RecurrentPPO" or (algorithm.is_ours and task.needs == "memory")
+    return f"{inputs}LstmPolicy" if recurrent else f"{inputs}Policy"
 
 
 def make_setup(algorithm: str, arguments: str, task: Task, env: gym.Env, stop_when_solved: bool) -> Setup:
-    settings: dict[str, Any] = {"policy": _policy_for(env.observation_space)}
-    tuned = False
+    settings: dict[str, Any] = {"policy": _policy_for(ALGORITHMS[algorithm], task, env.observation_space)}
+    tuned, origin = False, ""
     if not ALGORITHMS[algorithm].is_ours:
         # Read as a file: importing rl_zoo3 would patch gymnasium in the caller's process.
-        path = source_path("rl_zoo3") / "hyperparams" / f"{ALGORITHMS[algorithm].class_name.lower()}.yml"
-        entries = yaml.safe_load(path.read_bytes())
-        tuned = task.gym_id in entries
-        # The fallback's million steps are a placeholder: DQN would spend a short budget exploring.
-        fallback = entries.get("default", {}) | settings | {"n_timesteps": task.budget}
-        settings = entries[task.gym_id] if tuned else fallback
-    return Setup(task, algorithm, arguments, settings, tuned, stop_when_solved, installed_versions(algorithm, task))
+        path = source_path("rl_zoo3") / "hyperparams" / f"{ALGORITHMS[algorithm].zoo_name}.yml"
+        zoo, ours = yaml.safe_load(path.read_bytes()), yaml.safe_load(_OUR_ENTRIES.read_bytes()).get(algorithm, {})
+        older_id = _MUJOCO_V5.sub(r"\1-v4", task.gym_id)
+        if task.gym_id in zoo:
+            settings, tuned = zoo[task.gym_id], True
+        elif older_id in zoo:
+            settings, tuned, origin = zoo[older_id], True, f"RL Zoo for {older_id}"
+        elif task.env in ours:
+            settings, tuned, origin = ours[task.env], True, f"benchmarks/{_OUR_ENTRIES.name}"
+        else:
+            # The fallback's million steps are a placeholder: DQN would spend a short budget exploring.
+            settings = zoo.get("default", {}) | settings | {"n_timesteps": task.budget}
+    versions = installed_versions(algorithm, task)
+    return Setup(task, algorithm, arguments, settings, tuned, stop_when_solved, versions, origin)

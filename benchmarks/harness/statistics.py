@@ -22,6 +22,12 @@ def median_to_solve(runs: Sequence[Run], cost: Cost) -> float:
     return float(np.median(cost_to_solve(runs, cost)))
 
 
+def median_to_reach(runs: Sequence[Run], level: float, cost: Cost) -> float:
+    """The median cost up to each run's first evaluation at or above a return."""
+    costs = [[getattr(point, cost) for point in run.curve if point.mean_return >= level] for run in runs]
+    return float(np.median([min(own, default=math.inf) for own in costs]))
+
+
 def iqm_with_interval(values: np.ndarray) -> np.ndarray:
     """The interquartile mean over the last axis, and the ends of its 95% percentile bootstrap interval.
 

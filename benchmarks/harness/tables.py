@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness.algorithms import ALGORITHMS
 from benchmarks.harness.records import Run, Setup
-from benchmarks.harness.statistics import Cost, cost_to_solve, iqm_with_interval, median_to_solve
+from benchmarks.harness.statistics import Cost, cost_to_solve, iqm_with_interval, median_to_reach, median_to_solve
 
 Group = Sequence[Run]
 
@@ -39,7 +39,7 @@ def _iqm(values: np.ndarray) -> str:
 
 def _source_of_settings(setup: Setup) -> str:
     preset = ALGORITHMS[setup.algorithm].preset
-    source = "RL Zoo" if setup.tuned else f"preset {preset}" if preset else "defaults"
+    source = (setup.origin or "RL Zoo") if setup.tuned else f"preset {preset}" if preset else "defaults"
     return f"{source}, changed" if setup.arguments else source
 
 
@@ -73,15 +73,42 @@ def runs_table(groups: Sequence[Group]) -> str:
     return _table(["Algorithm", "Settings", "Seeds", "Steps", "IQM last return", "Peak MB"], map(row, groups))
 
 
+def _costs(steps: float, seconds: float, otherwise: str = "never") -> str:
+    return f"{_number(steps)} steps, {_number(seconds)} s" if math.isfinite(steps) else otherwise
+
+
 def _medians(runs: Group) -> str:
     steps, seconds = (median_to_solve(runs, cost) for cost in _COSTS)
-    outcome = f"{_number(steps)} steps, {_number(seconds)} s" if math.isfinite(steps) else "unsolved"
-    return f"{runs[0].setup.label}: {outcome}"
+    return f"{runs[0].setup.label}: {_costs(steps, seconds, 'unsolved')}"
+
+
+def _times(theirs: float, own: float) -> str:
+    return f"{theirs / own:.2f}x" if 0 < own < math.inf and theirs < math.inf else "-"
 
 
 def _ratio(peer: Group, ours: Group, cost: Cost) -> str:
-    theirs, own = median_to_solve(peer, cost), median_to_solve(ours, cost)
-    return f"{theirs / own:.2f}x" if 0 < own < math.inf else "-"
+    return _times(median_to_solve(peer, cost), median_to_solve(ours, cost))
+
+
+def final_return_table(groups: Sequence[Group]) -> str:
+    """For a task without a threshold: how soon ours, and the peer itself, first reach a peer's final return."""
+    all_ours = [runs for runs in groups if ALGORITHMS[runs[0].setup.algorithm].is_ours]
+    rows = []
+    for peer in groups:
+        ends = [run.curve[-1] for run in peer if run.curve]
+        if peer in all_ours or not ends:
+            continue
+        steps, seconds, _, level = np.median(ends, axis=0)
+        first = [median_to_reach(peer, level, cost) for cost in _COSTS]
+        comparisons = []
+        for ours in all_ours:
+            own = [median_to_reach(ours, level, cost) for cost in _COSTS]
+            ratios = _times(seconds, own[1]), _times(first[1], own[1])
+            comparisons.append([f"{ours[0].setup.label}: {_costs(own[0], own[1])}", *ratios])
+        about_peer = [peer[0].setup.label, _number(level), _costs(steps, seconds), _costs(first[0], first[1])]
+        rows += [about_peer + comparison for comparison in comparisons or [["-"] * 3]]
+    header = ["Peer", "Final return", "Its whole run", "Peer first there", "Ours first there"]
+    return _table([*header, "Seconds ratio, whole run", "Seconds ratio, first there"], rows)
 
 
 def race_table(groups_by_env: dict[str, list[Group]]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch as th
 
+from benchmarks.harness.algorithms import ALGORITHMS
 from benchmarks.harness.evaluation import CurveRecorder
 from benchmarks.harness.models import make_recipe, warm_up
 from benchmarks.harness.records import Run, Setup
@@ -37,7 +38,8 @@ def train(setup: Setup, seed: int) -> Run:
     # A full collection over all that torch imports is an import cost too, and would land in a random run.
     gc.freeze()
 
-    recorder = CurveRecorder(task, eval_env, seed, setup.stop_when_solved)
+    masked = task.needs == "masks" and ALGORITHMS[setup.algorithm].takes_masks
+    recorder = CurveRecorder(task, eval_env, seed, setup.stop_when_solved, masked)
     model = recipe.make_model()
     model.learn(task.budget, callback=[recorder, *recipe.callbacks] if recipe.callbacks else recorder)
 
