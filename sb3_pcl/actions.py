@@ -1,7 +1,5 @@
 """The one mapping between a user's actions and the network's."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
@@ -35,6 +33,9 @@ class ActionCodec:
             self.choices = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
             self._origin = np.ravel(space.start).astype(np.int64)
         self.dtype = np.dtype(np.float32 if self.choices is None else np.int64)
+        counts = np.zeros(0, np.int64) if self.choices is None else self.choices
+        #: How many entries a mask has, and where each dimension's begin.
+        self.mask_width, self.mask_starts = int(counts.sum()), counts.cumsum() - counts
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """From the user's units to the network's."""
@@ -46,17 +47,10 @@ class ActionCodec:
         low, high = (self._low, self._high) if self.choices is None else (self._origin, self._origin + self.choices - 1)
         return np.array([low, high], np.float32)
 
-    def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
-        """sb3-contrib's masks as ``(rows, choices)``: each dimension's choices in turn, two for a bit."""
-        if self.choices is None:
-            raise ValueError("action_masks need discrete actions, not a Box.")
-        legal, width = np.array(masks, dtype=bool), int(self.choices.sum())
-        if legal.size != rows * width:
-            raise ValueError(f"action_masks must have {width} entries for each observation, not shape {legal.shape}.")
-        legal = legal.reshape(rows, width)
-        if not np.logical_or.reduceat(legal, self.choices.cumsum() - self.choices, axis=1).all():
-            raise ValueError("action_masks leaves no legal action.")
-        return legal
+    def every_level(self) -> np.ndarray:
+        """Discrete actions, in the network's units, of which row n takes each dimension's choice n, or its last."""
+        assert self.choices is not None
+        return np.minimum(np.arange(self.choices.max())[:, None], self.choices - 1)
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         """From the network's units to members of the space."""

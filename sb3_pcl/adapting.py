@@ -14,6 +14,7 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.episodes import Episodes
 from sb3_pcl.episodes.labels import Labels
 from sb3_pcl.episodes.parts import width_of
+from sb3_pcl.masks import carried, packed
 from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.trajectories import Trajectories
@@ -67,8 +68,15 @@ def as_kept_trajectories(episodes: Episodes, policy: PCLPolicy, labels: Labels) 
         raise ValueError(
             f"These logs' action labels differ from the model's: read them with categories={dict(labels.categories)}."
         )
-    if not labels.action_labels and means_its_numbers(theirs, policy.action_space):
-        actions = theirs.decode_actions(actions)
+    meant = theirs if not labels.action_labels and means_its_numbers(theirs, policy.action_space) else Labels()
+    actions, illegal = meant.decode_actions(actions), None
+    if episodes.action_masks is not None and policy.codec.choices is not None:
+        codec = ActionCodec(episodes.action_space)
+
+        def convert(levels: np.ndarray) -> np.ndarray:
+            return policy.codec.encode(meant.decode_actions(codec.decode(levels)))
+
+        illegal = packed(carried(episodes.action_masks, codec, policy.codec, convert))
     if policy.codec.choices is None and np.abs(policy.codec.encode(actions)).max() > 1.001:
         raise ValueError(
             f"These logs' actions go outside the model's, {policy.action_space}. Check their units, or make a new "
@@ -88,7 +96,8 @@ def as_kept_trajectories(episodes: Episodes, policy: PCLPolicy, labels: Labels) 
         )
     actions = policy.codec.encode(episodes.actions)
     observations: Any = episodes.observations
-    return Trajectories(observations, actions, episodes.rewards, episodes.lengths, episodes.terminated, len(episodes))
+    columns = episodes.rewards, episodes.lengths, episodes.terminated
+    return Trajectories(observations, actions, *columns, len(episodes), illegal)
 
 
 def means_its_numbers(labels: Labels, space: spaces.Space) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
@@ -16,6 +16,9 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.arguments import number_in
 from sb3_pcl.distributions import Cells, Choices, Levels
 from sb3_pcl.encoder import ObservationEncoder
+from sb3_pcl.grids import GridCNN, is_grid, without_small_images
+from sb3_pcl.masks import checked_masks
+from sb3_pcl.memory import Memory, State
 from sb3_pcl.networks import QuickModule, Tower
 from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.storage import PathOrFile, atomic_write
@@ -65,6 +68,8 @@ class LevelsPolicy(QuickModule, BasePolicy):
         layout = ObservationLayout(observation_space)
         if features_extractor_class is None:
             features_extractor_class = self.default_extractor if layout.keys is None else CombinedExtractor
+            if features_extractor_class is NatureCNN and is_grid(observation_space):
+                features_extractor_class = GridCNN
         if features_extractor_class is CombinedExtractor and layout.keys is None:
             raise ValueError(
                 f"MultiInputPolicy needs Dict or Tuple observations. Use MlpPolicy for {observation_space}."
@@ -109,12 +114,23 @@ class LevelsPolicy(QuickModule, BasePolicy):
         """Create the networks, and return the one to optimise."""
         raise NotImplementedError
 
-    def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
+    def logits(self, inputs: Any, legal: th.Tensor | None = None, exploring: bool = False) -> th.Tensor:
         """Logits ``(batch, dimensions, levels)`` for encoded observations, for ``predict`` or for exploring."""
         raise NotImplementedError
 
+    def values(self, inputs: Any) -> th.Tensor | None:
+        """V in reward units, ``(batch, 1)``, if the policy has one."""
+        return None
+
+    def recall(self, rows: int, state: State | None = None, episode_start: Any = None) -> Memory | None:
+        """The memory that a ``state`` from ``predict`` stands for, if the policy has one."""
+        return None
+
     def make_features_extractor(self) -> BaseFeaturesExtractor:
-        return self.features_extractor_class(self.encoder.space, **self.features_extractor_kwargs)
+        space: Any = self.encoder.space
+        if self.features_extractor_class is CombinedExtractor:
+            space = without_small_images(space)
+        return self.features_extractor_class(space, **self.features_extractor_kwargs)
 
     def make_tower(self, inputs: int, widths: Sequence[int], outputs: int) -> Tower:
         return Tower(inputs, widths, outputs, self.activation_fn, self.layer_norm, self.dropout)
@@ -123,29 +139,31 @@ class LevelsPolicy(QuickModule, BasePolicy):
     def device(self) -> th.device:
         return self._anchor[0].device
 
-    def encode(self, observation: PyTorchObs) -> Any:
-        """A feature extractor's input, from a batch of observations as tensors."""
-        return self.encoder.forward(self.layout.split(observation))
+    def encode(self, observation: PyTorchObs, memory: Memory | None = None) -> Any:
+        """A network's input, from a batch of observations as tensors."""
+        inputs = self.encoder.forward(self.layout.split(observation))
+        return inputs if memory is None else memory.step(inputs)
 
     def act(
-        self, parts: list[np.ndarray], deterministic: bool = False, random_share: float | None = None, masks: Any = None
+        self,
+        parts: list[np.ndarray],
+        deterministic: bool = False,
+        random_share: float | None = None,
+        legal: np.ndarray | None = None,
+        memory: Memory | None = None,
     ) -> np.ndarray:
         """Actions in the network's units. The caller turns gradients off.
 
         :param random_share: If given, explore: act with the newest weights, and this often uniformly at random.
+        :param memory: Takes in these observations. The caller tells it which actions were taken in the end.
         """
         device = self.device
-        inputs = self.encoder.forward([th.from_numpy(part).to(device) for part in parts])
-        logits = self._masked(self.logits(inputs, exploring=random_share is not None), masks)
+        inputs = self.encode(self.layout.join([th.from_numpy(part).to(device) for part in parts]), memory)
+        masks = None if legal is None else th.from_numpy(legal).to(device)
+        logits = self.jointly(self.logits(inputs, masks, exploring=random_share is not None))
         if deterministic:
             return self.distribution.mode(logits).cpu().numpy()
         return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)
-
-    def _masked(self, logits: th.Tensor, masks: Any) -> th.Tensor:
-        if masks is not None:
-            legal = th.from_numpy(self.codec.checked_masks(masks, len(logits))).to(self.device)
-            logits = self.distribution.masked(logits, legal)
-        return self.jointly(logits)
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
         """Apply any restriction that ties action dimensions together. It comes last, after masks."""
@@ -154,34 +172,53 @@ class LevelsPolicy(QuickModule, BasePolicy):
     def predict(
         self,
         observation: Any,
-        state: tuple[np.ndarray, ...] | None = None,
+        state: State | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
         action_masks: Any = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+    ) -> tuple[np.ndarray, State | None]:
         if self.training:
             self.set_training_mode(False)
         parts, batched = self.layout.as_batch(observation)
+        legal = None if action_masks is None else checked_masks(action_masks, len(parts[0]), self.codec)
         with th.inference_mode():
-            actions = self.codec.decode(self.act(parts, deterministic, masks=action_masks))
+            memory = self.recall(len(parts[0]), state, episode_start)
+            actions = self.act(parts, deterministic, None, legal, memory)
+            if memory is not None:
+                memory.follow(th.from_numpy(actions))
+                state = tuple(each.cpu().numpy() for each in memory.tensors())
+        actions = self.codec.decode(actions)
         return (actions if batched else actions.squeeze(0)), state
 
+    def _step_inputs(self, obs: PyTorchObs, state: State | None = None, episode_start: Any = None) -> Any:
+        return self.encode(obs, self.recall(len(self.layout.split(obs)[0]), state, episode_start))
+
+    def _log_probs(self, obs: PyTorchObs, action_masks: Any, state: State | None, episode_start: Any) -> th.Tensor:
+        legal = None
+        if action_masks is not None:
+            rows = len(self.layout.split(obs)[0])
+            legal = th.from_numpy(checked_masks(action_masks, rows, self.codec)).to(self.device)
+        return self.jointly(self.logits(self._step_inputs(obs, state, episode_start), legal)).log_softmax(2)
+
     @th.no_grad()
-    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+    def action_probabilities(
+        self, observation: Any, action_masks: Any = None, state: State | None = None, episode_start: Any = None
+    ) -> np.ndarray:
         """What a stochastic ``predict`` draws from, with a leading batch axis if the observation has one.
 
         The shape is ``(*action_space.shape, levels)``: each choice's probability, from the space's ``start`` on, or
         for a Box that of each of 32 equal slices of its range.
         """
         tensors, batched = self.obs_to_tensor(observation)
-        probabilities = self._masked(self.logits(self.encode(tensors)), action_masks).softmax(2).cpu().numpy()
+        probabilities = self._log_probs(tensors, action_masks, state, episode_start).exp().cpu().numpy()
         shaped = probabilities.reshape(len(probabilities), *(self.action_space.shape or ()), -1)
         return shaped if batched else shaped[0]
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         parts = [part.cpu().numpy() for part in self.layout.split(observation)]
         with th.no_grad():
-            return th.as_tensor(self.codec.decode(self.act(parts, deterministic)), device=self.device)
+            actions = self.act(parts, deterministic, memory=self.recall(len(parts[0])))
+        return th.as_tensor(self.codec.decode(actions), device=self.device)
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         """Actions in the user's units, for a batch of observations as tensors."""
@@ -191,22 +228,27 @@ class LevelsPolicy(QuickModule, BasePolicy):
         parts, batched = self.layout.as_batch(observation)
         return self.layout.join([th.as_tensor(part, device=self.device) for part in parts]), batched
 
-    def predict_values(self, obs: PyTorchObs) -> th.Tensor | None:
-        """V, if the policy has one."""
-        return None
+    def predict_values(self, obs: PyTorchObs, state: State | None = None, episode_start: Any = None) -> Any:
+        """V in reward units, ``(batch, 1)``, if the policy has one."""
+        return self.values(self._step_inputs(obs, state, episode_start))
 
     def evaluate_actions(
-        self, obs: PyTorchObs, actions: th.Tensor, action_masks: Any = None
+        self,
+        obs: PyTorchObs,
+        actions: th.Tensor,
+        action_masks: Any = None,
+        state: State | None = None,
+        episode_start: Any = None,
     ) -> tuple[Any, th.Tensor, th.Tensor]:
         """V, log pi of the actions, and the entropy, as SB3's actor-critic policies return them.
 
         Actions are in the user's units, and so is a Box's density.
         """
-        log_probs = self._masked(self.logits(self.encode(obs)), action_masks).log_softmax(2)
+        log_probs = self._log_probs(obs, action_masks, state, episode_start)
         encoded = th.as_tensor(self.codec.encode(actions.detach().cpu().numpy()), device=self.device)
         stretch = float(np.log(self.codec.unit).sum()) if self.codec.choices is None else 0.0
         log_pi, entropy = self.distribution.log_prob(log_probs, encoded), self.distribution.entropy(log_probs)
-        return self.predict_values(obs), log_pi - stretch, entropy + stretch
+        return self.predict_values(obs, state, episode_start), log_pi - stretch, entropy + stretch
 
     def save(self, path: PathOrFile) -> None:
         with atomic_write(path, "") as file:

@@ -74,22 +74,39 @@ class TrajectoryBuffer(ReplayBuffer):
         return self.recent.total >= self.recent.capacity
 
     def add(
-        self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict]
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict],
+        action_masks: np.ndarray | None = None,
     ) -> None:
         """Store one step of every environment, with SB3's arguments. Actions are in the network's units."""
+        if action_masks is not None:
+            self.allow_masks()
         timeouts = self.handle_timeout_termination
         endings = {env: not (timeouts and infos[env].get("TimeLimit.truncated")) for env in done.nonzero()[0].tolist()}
-        self.recent.add(obs, next_obs, action, reward, endings)
+        self.recent.add(obs, next_obs, action, reward, endings, action_masks)
+
+    def allow_masks(self) -> None:
+        """Both rings hold masks, or neither does: a batch draws on both."""
+        self.recent.allow_masks()
+        self.kept.allow_masks()
 
     def add_trajectories(self, trajectories: Trajectories) -> None:
         """Store whole episodes, however many: the first ``trajectories.kept`` for good, the rest as recent ones."""
         episodes, parts = trajectories.kept, self.layout.split(trajectories.observations)
         steps = int(trajectories.lengths[:episodes].sum())
+        if trajectories.illegal is not None:
+            self.allow_masks()
         for ring, side in ((self.kept, lambda array, at: array[:at]), (self.recent, lambda array, at: array[at:])):
             observations = self.layout.join([side(part, steps + episodes) for part in parts])
             per_step = (side(array, steps) for array in (trajectories.actions, trajectories.rewards))
             per_episode = (side(array, episodes) for array in (trajectories.lengths, trajectories.terminated))
-            ring.add_trajectories(Trajectories(observations, *per_step, *per_episode))
+            illegal = None if trajectories.illegal is None else side(trajectories.illegal, steps)
+            ring.add_trajectories(Trajectories._make((observations, *per_step, *per_episode, 0, illegal)))
 
     def trajectories(self) -> Trajectories:
         """A copy of everything stored: the kept episodes, then the recent ones."""
@@ -97,8 +114,11 @@ class TrajectoryBuffer(ReplayBuffer):
         if not len(kept.lengths):
             return recent
         parts = zip(self.layout.split(kept.observations), self.layout.split(recent.observations), strict=True)
-        columns = map(np.concatenate, zip(kept[1:-1], recent[1:-1], strict=True))
-        return Trajectories._make((self.layout.join(list(map(np.concatenate, parts))), *columns, len(kept.lengths)))
+        observations = self.layout.join(list(map(np.concatenate, parts)))
+        columns = map(np.concatenate, zip(kept[1:-2], recent[1:-2], strict=True))
+        masks = [each.illegal for each in (kept, recent) if each.illegal is not None]
+        illegal = np.concatenate(masks) if masks else None
+        return Trajectories._make((observations, *columns, len(kept.lengths), illegal))
 
     def sample(  # type: ignore[override]
         self,
@@ -111,9 +131,14 @@ class TrajectoryBuffer(ReplayBuffer):
         fresh_share: float = 0.0,
         fresh_age: float = 512.0,
         favour_kept: bool = True,
+        burn_in: int = 0,
     ) -> Batch:
-        """Draw windows of ``path_length`` steps, at least ``batch_size`` steps in all. See ``PCL`` for the rest."""
-        batches = {}
+        """Draw windows of ``path_length`` steps, at least ``batch_size`` steps in all. See ``PCL`` for the rest.
+
+        :param burn_in: Further steps before each window, to fill a memory. Those that lack as long a past of their
+            own, and do not go back to their episode's start either, weigh nothing.
+        """
+        batches, length = {}, burn_in + path_length
         for ring, windows in self._shares(-(-batch_size // path_length), favour_kept):
             fresh = sampling.share_of(windows, fresh_share) if ring is self.recent else 0
             last_steps, weights = ring.total - 1 - sampling.recent_ages(len(ring), windows, fresh_age), np.ones(windows)
@@ -122,8 +147,10 @@ class TrajectoryBuffer(ReplayBuffer):
                 priorities = sampling.bounded_priorities(ring.returns_at(candidates), priority_strength)
                 chosen, weights[fresh:] = sampling.draw(priorities, windows - fresh, priority_correction)
                 last_steps[fresh:] = candidates[chosen]
-            numbers = ring.windows_ending_at(last_steps, path_length)
-            batches[ring] = ring.gather(numbers, weights.repeat(path_length), path_length)
+            numbers, weights = ring.windows_ending_at(last_steps, length), weights.repeat(length)
+            if burn_in:
+                weights *= ring.remembered(numbers, length, burn_in)
+            batches[ring] = ring.gather(numbers, weights, length)
         return self._deliver(batches, env)
 
     def sample_episodes(
@@ -143,6 +170,12 @@ class TrajectoryBuffer(ReplayBuffer):
         """These very steps of one of the two rings."""
         return self._deliver({ring: ring.gather(numbers, np.ones(len(numbers)))}, env)
 
+    def newest(self, since: int, burn_in: int, env: VecNormalize | None) -> Batch:
+        """The recent steps from number ``since`` on, after up to ``burn_in`` of each environment that weigh nothing."""
+        ring = self.recent
+        numbers = ring.between(since - burn_in * ring.n_envs, ring.total)
+        return self._deliver({ring: ring.gather(numbers, numbers >= since)}, env)
+
     def require_steps(self) -> None:
         if not self.total:
             raise ValueError("The replay buffer is empty: use learn(), add_episodes() or load_replay_buffer() first.")
@@ -159,24 +192,27 @@ class TrajectoryBuffer(ReplayBuffer):
     def _deliver(self, batches: dict[Ring, Batch], env: VecNormalize | None) -> Batch:
         """One batch of tensors, normalised as the policy sees things."""
         logged = len(batches[self.kept].rewards) if self.kept in batches else 0
-        parts, actions, rewards, *rest, _ = _joined(*batches.values())
+        parts, actions, rewards, *rest, legal, _ = _joined(*batches.values())
         if env is not None:
             parts, rewards = (
                 self.layout.split(env.normalize_obs(self.layout.join(parts))),
                 env.normalize_reward(rewards),
             )
         tensors = [th.from_numpy(array).to(self.device) for array in (*parts, actions, rewards, *rest)]
-        return Batch._make((tensors[: len(parts)], *tensors[len(parts) :], logged))
+        legal = None if legal is None else th.from_numpy(legal).to(self.device)
+        return Batch._make((tensors[: len(parts)], *tensors[len(parts) :], legal, logged))
 
 
 def _joined(first: Batch, second: Batch | None = None) -> Batch:
     if second is None:
         return first
     n, m, ends = len(first.rewards), len(second.rewards), len(first.observations[0]) - len(first.rewards)
-    parts = [
-        np.concatenate((a[:n], b[:m], a[n:], b[m:]))
-        for a, b in zip(first.observations, second.observations, strict=True)
-    ]
+
+    def by_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.concatenate((a[:n], b[:m], a[n:], b[m:]))
+
+    parts = list(map(by_row, first.observations, second.observations))
+    legal = None if first.legal is None else by_row(first.legal, second.legal)
     first = first._replace(successors=first.successors + m * (first.successors >= n))
     second = second._replace(successors=second.successors + n + ends * (second.successors >= m))
-    return Batch._make((parts, *map(np.concatenate, zip(first[1:-1], second[1:-1], strict=True)), 0))
+    return Batch._make((parts, *map(np.concatenate, zip(first[1:-2], second[1:-2], strict=True)), legal, 0))

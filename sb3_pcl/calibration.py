@@ -6,12 +6,13 @@ from collections.abc import Callable
 import torch as th
 from torch import nn
 
-_FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
+_FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 0.1, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
 _LAST_GOAL_OF_WIDE_BOX = 0.6
 _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
+_FIRST_CURIOSITY, _CURIOUS_STEPS = 0.004, 12_000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -85,15 +86,15 @@ class Calibration(nn.Module):
         self.scale = max(self.return_size, ent_coef) or 1.0
         self.temperature = max(ent_coef / ((1 - trust) * self.scale), 1e-8)  # a schedule may end at 0
 
-    def steer_temperature(self, randomness: float) -> None:
+    def steer_temperature(self, randomness: float | None) -> None:
         """Move T a step toward the entropy goal. ``randomness`` is 1 for a uniform policy and 0 for a decided one."""
-        self.temperature = min(
-            max(self.temperature * math.exp(_STEERING_RATE * (self._goal - randomness)), _COLDEST), _HOTTEST
-        )
+        if randomness is not None:
+            steered = self.temperature * math.exp(_STEERING_RATE * (self._goal - randomness))
+            self.temperature = min(max(steered, _COLDEST), _HOTTEST)
 
-    def cool(self, randomness: Callable[[], float]) -> None:
+    def cool(self, randomness: Callable[[], float | None]) -> None:
         """Lower T, with no learning, until the policy is no more random than the entropy goal asks."""
-        while self.temperature > _COLDEST and randomness() > self._goal:
+        while self.temperature > _COLDEST and (randomness() or 0) > self._goal:
             self.temperature *= 0.7
 
     def match_temperature(self, value: float) -> None:
@@ -112,6 +113,12 @@ class Calibration(nn.Module):
     def doubt(self) -> float:
         """How much to pull toward logged actions. Errors in Q go with the largest values, not with typical ones."""
         return self.caution * min(max(self.largest_return / self.scale, 1.0), _MOST_DOUBT)
+
+    @property
+    def curiosity(self) -> float:
+        """The weight of the bonus for unusual observations. It ends, and logs take its place: both show the way."""
+        youth = 1 - self.age / (_CURIOUS_STEPS * self._goal_pace)
+        return _FIRST_CURIOSITY * max(youth - self.caution, 0.0) ** 2
 
     @property
     def focus(self) -> float:

@@ -19,6 +19,8 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.base_policy import LevelsPolicy
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.hardware import is_small
+from sb3_pcl.masks import current_masks, offers_masks
+from sb3_pcl.memory import Memory, State
 from sb3_pcl.observations import ObservationLayout, require_finite
 from sb3_pcl.single_env import SingleEnv
 
@@ -32,6 +34,9 @@ class Collector(BaseAlgorithm):
     #: The info dict of the first environment's latest reset. Another object there means somebody else reset it.
     _reset_mark: Any = None
     _auto_device: bool
+    _masking = False
+    #: What a recurrent policy holds of the episodes under way.
+    _memory: Memory | None = None
     #: Whether the last run's observations went through VecNormalize, whose statistics a model's file lacks.
     used_vec_normalize = False
 
@@ -87,8 +92,9 @@ class Collector(BaseAlgorithm):
         while continue_training and num_collected_steps < steps and num_collected_episodes < (episodes or np.inf):
             if self._last_obs is None or _reset_mark(innermost) is not self._reset_mark:
                 self._restart(env, replay_buffer)
+            action_masks, memory = current_masks(env, codec) if self._masking else None, self._memory
             with no_gradients:
-                buffer_actions = policy.act(layout.split(self._last_obs), random_share=random_share)
+                buffer_actions = policy.act(layout.split(self._last_obs), False, random_share, action_masks, memory)
             if action_noise is not None and codec.choices is None:
                 buffer_actions = np.clip(buffer_actions + action_noise().reshape(-1, codec.dimensions), -1, 1)
             actions = codec.decode(buffer_actions)
@@ -102,7 +108,10 @@ class Collector(BaseAlgorithm):
             # The step is stored even if the callback stops the run: the environment has taken it.
             continue_training = bool(callback.on_step())
             ended = dones.nonzero()[0]
-            self._store(replay_buffer, buffer_actions, new_obs, rewards, dones, infos, ended, raw)
+            self._store(replay_buffer, buffer_actions, new_obs, rewards, dones, infos, ended, raw, action_masks)
+            if memory is not None:
+                memory.follow(th.from_numpy(buffer_actions))
+                memory.forget(dones)
 
             if len(ended):
                 self._update_info_buffer(infos, dones)
@@ -121,12 +130,13 @@ class Collector(BaseAlgorithm):
         infos: list[dict[str, Any]],
         ended: np.ndarray,
         raw: tuple[Any, np.ndarray | None] | None,
+        action_masks: np.ndarray | None,
     ) -> None:
         obs, next_obs = self._last_obs, new_obs
         if raw is not None:
             obs, next_obs, rewards = self._last_original_obs, raw[0], rewards if raw[1] is None else raw[1]
         final_obs = self._with_final_observations(buffer.layout, next_obs, infos, ended) if len(ended) else next_obs
-        buffer.add(obs, final_obs, actions, rewards, dones, infos)
+        buffer.add(obs, final_obs, actions, rewards, dones, infos, *(() if action_masks is None else (action_masks,)))
         self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, next_obs, dones
 
     def _with_final_observations(
@@ -177,6 +187,7 @@ class Collector(BaseAlgorithm):
 
     def _after_reset(self, env: VecEnv, buffer: TrajectoryBuffer) -> None:
         buffer.cut()
+        self._memory = self.policy.recall(env.num_envs)
         self._reset_mark = _reset_mark(env.unwrapped)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._unnormalized_step(self._last_obs)[0]
@@ -192,6 +203,7 @@ class Collector(BaseAlgorithm):
         reset_num_timesteps: bool,
         tb_log_name: str,
         progress_bar: bool,
+        use_masking: bool = False,
     ) -> Iterator[tuple[VecEnv, int, BaseCallback]]:
         """Surrounds the loop of ``learn``. Gives the environment, the step to stop at, and the callback."""
         env = self.env
@@ -213,8 +225,10 @@ class Collector(BaseAlgorithm):
             _warn_if_evaluating_on(env, callback)
             if resets:
                 self._after_reset(env, buffer)
-            elif self._reset_mark is None:  # loaded with force_reset=False
+            elif self._reset_mark is None:  # loaded with force_reset=False, or the VecEnv keeps no reset infos
                 self._reset_mark = _reset_mark(env.unwrapped)
+                self._memory = self._memory or self.policy.recall(env.num_envs)
+            self._masking = use_masking and self.policy.codec.choices is not None and offers_masks(env)
             self.policy.set_training_mode(False)
             # Ctrl-C can land while torch switches gradients off. Leaving these blocks switches them back.
             with th.inference_mode(False), th.enable_grad():
@@ -255,11 +269,11 @@ class Collector(BaseAlgorithm):
     def predict(
         self,
         observation: Any,
-        state: tuple[np.ndarray, ...] | None = None,
+        state: State | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
         action_masks: Any = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+    ) -> tuple[np.ndarray, State | None]:
         """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels.
 
         :param action_masks: True for each legal choice, in sb3-contrib's layout.
@@ -268,9 +282,12 @@ class Collector(BaseAlgorithm):
         actions, state = self.policy.predict(observation, state, episode_start, deterministic, action_masks)
         return self._actions_for_user(actions), state
 
-    def action_probabilities(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+    def action_probabilities(
+        self, observation: Any, action_masks: Any = None, state: State | None = None, episode_start: Any = None
+    ) -> np.ndarray:
         """The probability of each action, for what ``predict`` takes. See the policy's method for the shape."""
-        return self.policy.action_probabilities(self._observation_for_policy(observation), action_masks)
+        observation = self._observation_for_policy(observation)
+        return self.policy.action_probabilities(observation, action_masks, state, episode_start)
 
     def _observation_for_policy(self, observation: Any) -> Any:
         return observation
@@ -283,7 +300,7 @@ class Collector(BaseAlgorithm):
         super().set_env(env, force_reset or env is not self.env)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_reset_mark", "_auto_device", "lr_schedule"]
+        return [*super()._excluded_save_params(), "_reset_mark", "_auto_device", "_masking", "_memory", "lr_schedule"]
 
 
 def _reset_mark(env: VecEnv) -> Any:

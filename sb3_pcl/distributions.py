@@ -25,8 +25,6 @@ class Levels(nn.Module):
     inputs: int
     #: The entropy of the uniform policy.
     max_entropy: float
-    #: The fall in entropy that counts as going from uniform to decided.
-    entropy_range: float
     #: The log of the volume of one combination of levels: 0 for discrete actions.
     log_volume: float = 0.0
 
@@ -37,9 +35,13 @@ class Levels(nn.Module):
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         raise NotImplementedError
 
-    def masked(self, logits: th.Tensor, legal: th.Tensor) -> th.Tensor:
+    def masked(self, logits: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
         """Logits with illegal choices made impossible. ``legal`` is ``(batch, inputs)``, as in sb3-contrib."""
-        return logits + self.energies(~legal * IMPOSSIBLE)
+        return logits
+
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        """Actions as a network's input."""
+        raise NotImplementedError
 
     def mode(self, logits: th.Tensor) -> th.Tensor:
         """The likeliest action."""
@@ -64,9 +66,19 @@ class Levels(nn.Module):
         """The entropy of each row, ``(batch,)``: differential for a Box."""
         return self.log_volume - (log_probs.exp() * log_probs).sum((1, 2))
 
-    def randomness(self, entropy: float) -> float:
-        """An entropy on a scale that fits every space: 1 for the uniform policy, 0 for a decided one."""
-        return 1 - (self.max_entropy - entropy) / self.entropy_range
+    def uniform_entropy(self, legal: th.Tensor | None) -> float:
+        """The mean entropy of choosing uniformly among legal actions."""
+        if legal is None:
+            return self.max_entropy
+        return (self.energies(legal.float()) > 0).sum(2).log().sum(1).mean().item()
+
+    def randomness(self, entropy: float, legal: th.Tensor | None) -> float | None:
+        """A mean entropy on a scale that fits every space: 1 for the uniform policy, 0 for a decided one.
+
+        None where there was nothing to choose.
+        """
+        uniform = self.uniform_entropy(legal)
+        return entropy / uniform if uniform else None
 
 
 class Choices(Levels):
@@ -79,7 +91,6 @@ class Choices(Levels):
         super().__init__()
         self.inputs = int(choices.sum())
         self.max_entropy = float(np.log(choices).sum())
-        self.entropy_range = self.max_entropy or 1.0
         self.shape = (-1, len(choices), int(choices.max()))
         exists = np.arange(choices.max()) < choices[:, None]
         self.ragged = not exists.all()
@@ -88,6 +99,14 @@ class Choices(Levels):
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
         return outputs[:, self.layout] + self.padding if self.ragged else outputs.reshape(self.shape)
+
+    def masked(self, logits: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
+        if legal is None:
+            return logits
+        return th.where(self.energies(legal.float()) > 0 if self.ragged else legal.view(self.shape), logits, IMPOSSIBLE)
+
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        return th.zeros(actions.shape[0], self.inputs, device=actions.device).scatter(1, actions + self.layout[:, 0], 1)
 
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         return actions
@@ -112,7 +131,6 @@ class Cells(Levels):
         self.inputs = dimensions * len(basis)
         self.shape = (-1, dimensions, len(basis))
         self.max_entropy = dimensions * math.log(2)
-        self.entropy_range = dimensions * math.log(9)
         self.log_volume = dimensions * math.log(self.WIDTH)
 
     @classmethod
@@ -121,6 +139,13 @@ class Cells(Levels):
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
         return outputs.reshape(self.shape) @ self.basis
+
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        return actions.float()
+
+    def randomness(self, entropy: float, legal: th.Tensor | None) -> float:
+        """A density counts as decided once it covers a ninth of each dimension."""
+        return 1 - (self.max_entropy - entropy) / (self.shape[1] * math.log(9))
 
     def beyond_quadratic(self, rows: th.Tensor) -> th.Tensor:
         """A view of those rows of the head's weights, or its bias, that give the terms of degree 3 and up."""

@@ -46,6 +46,10 @@ class Standardize(nn.Module):
         # No epsilon: it would be in somebody's units. A feature that has never moved is only centred.
         self.divisor.copy_(th.where(self.deviation > 0, self.deviation, 1.0))
 
+    def surprise(self, encoded: th.Tensor) -> th.Tensor:
+        """Minus twice the log-density, a feature, of a normal distribution with these statistics."""
+        return encoded.flatten(1).square().mean(1)
+
 
 class OneHot(nn.Module):
     """Discrete and MultiDiscrete observations, of any shape and start."""
@@ -60,6 +64,14 @@ class OneHot(nn.Module):
         self.dimensions = len(counts)
         self.register_buffer("owners", th.tensor(np.arange(len(counts)).repeat(counts)), persistent=False)
         self.register_buffer("labels", th.tensor(np.concatenate(labels)), persistent=False)
+        self.register_buffer("visits", th.ones(counts.sum()), persistent=False)
+
+    def observe(self, values: th.Tensor) -> None:
+        self.visits += self.forward(values).sum(0)
+
+    def surprise(self, encoded: th.Tensor) -> th.Tensor:
+        """Minus the log of how often each category has been seen, a dimension."""
+        return encoded @ (self.visits.log() * (-1 / self.dimensions))
 
     def forward(self, values: th.Tensor) -> th.Tensor:
         values = values.reshape(-1, self.dimensions).long()
@@ -93,7 +105,7 @@ class ObservationEncoder(nn.Module):
                 self.parts.append(Standardize(space))
             else:
                 self.parts.append(Rescale(1.0))
-        self.has_statistics = any(isinstance(part, Standardize) for part in self.parts)
+        self.has_statistics = any(isinstance(part, Standardize | OneHot) for part in self.parts)
         self._encoders = [part.forward for part in self.parts]
 
     @property
@@ -110,5 +122,10 @@ class ObservationEncoder(nn.Module):
 
     def observe(self, parts: list[th.Tensor]) -> None:
         for encode, part in zip(self.parts, parts, strict=True):
-            if isinstance(encode, Standardize):
+            if isinstance(encode, Standardize | OneHot):
                 encode.observe(part)
+
+    def surprise(self, inputs: Any) -> Any:
+        """How unusual each encoded observation is, give or take a constant. Images and bits play no part."""
+        pairs = zip(self.parts, self.layout.split(inputs), strict=True)
+        return sum(part.surprise(encoded) for part, encoded in pairs if isinstance(part, Standardize | OneHot))

@@ -118,9 +118,7 @@ class _Actor:
     def act(self, inputs: tuple[th.Tensor, ...]) -> th.Tensor:
         policy = self.policy
         parts = [self._as_policy_sees(part, inputs[part]) for part in range(len(policy.layout.spaces))]
-        logits = policy.logits(policy.encoder.forward(parts))
-        if self.masks:
-            logits = policy.distribution.masked(logits, inputs[-1])
+        logits = policy.logits(policy.encoder.forward(parts), inputs[-1] if self.masks else None)
         return self._decode(policy.distribution.mode(policy.jointly(logits))).reshape(
             -1, *(policy.action_space.shape or ())
         )
@@ -149,7 +147,7 @@ class _Actor:
     def _decode(self, actions: th.Tensor) -> th.Tensor:
         codec = self.policy.codec
         if codec.choices is not None:
-            levels = np.minimum(np.arange(codec.choices.max())[:, None], codec.choices - 1)
+            levels = codec.every_level()
             return th.tensor(self._with_number_labels(codec.decode(levels)).reshape(levels.shape)).gather(0, actions)
         low, high = (bound.ravel() for bound in (codec.space.low, codec.space.high))  # type: ignore[union-attr]
         wide = np.promote_types(low.dtype, np.float32)

@@ -22,7 +22,7 @@ class QuickModule(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in self._modules:
+        if name in vars(self).get("_modules", ()):
             vars(self)[name] = value
 
 

@@ -14,6 +14,7 @@ from sb3_pcl.episodes import Episodes, Labels
 from sb3_pcl.episodes.fingerprints import fingerprints
 from sb3_pcl.hardware import threads_for
 from sb3_pcl.trainer import Trainer
+from sb3_pcl.trajectories import Batch
 
 # Fitting an energy over a Box takes the higher rate. With choices, it makes results depend on the seed.
 _BOX_RATE, _CHOICE_RATE = 5e-3, 2e-3
@@ -102,17 +103,24 @@ class LearnsFromLogs(Trainer):
         finally:
             self.env, self.n_envs, self.action_noise, self._last_obs = env, n_envs, noise, None
 
-    def _draw_steps(self) -> tuple[Any, th.Tensor]:
-        """Encoded observations and their actions, drawn uniformly."""
-        batch = self.replay_buffer.sample(self.batch_size, self._vec_normalize_env, path_length=1, favour_kept=False)
-        return self.policy.encoder.forward([part[: len(batch.actions)] for part in batch.observations]), batch.actions
+    def _draw_steps(self) -> tuple[Any, Batch]:
+        """A network's inputs for steps that are drawn uniformly, and those steps."""
+        policy = self.policy
+        batch = self.replay_buffer.sample(
+            self.batch_size, self._vec_normalize_env, favour_kept=False, **policy.window_options(path_length=1)
+        )
+        return policy.first_rows(policy.batch_inputs(batch), len(batch.actions)), batch
 
     @th.no_grad()
     def _cool_down(self) -> None:
         """A warm policy is a safer target to learn, but a sampled action should be a good one."""
-        policy, (inputs, _) = self.policy, self._draw_steps()
-        entropy, randomness = policy.distribution.entropy, policy.distribution.randomness
-        policy.calibration.cool(lambda: randomness(entropy(policy.logits(inputs).log_softmax(2)).mean().item()))
+        policy, (inputs, batch) = self.policy, self._draw_steps()
+
+        def randomness() -> float | None:
+            entropy = policy.distribution.entropy(policy.logits(inputs, batch.step_masks).log_softmax(2))
+            return policy.distribution.randomness(entropy.mean().item(), batch.step_masks)
+
+        policy.calibration.cool(randomness)
 
     def _clone_logger(self, updates: int) -> None:
         buffer, policy = self.replay_buffer, self.policy

@@ -12,10 +12,10 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_pcl import arguments
-from sb3_pcl.actions import ActionCodec
 from sb3_pcl.adapting import SpacesOnly, as_kept_trajectories, conformed, showing
 from sb3_pcl.episodes import Episodes, Labels
 from sb3_pcl.episodes.fingerprints import fingerprints
+from sb3_pcl.episodes.replay_buffers import fields_of
 from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.offline import LearnsFromLogs
 from sb3_pcl.policies import PCLPolicy
@@ -80,7 +80,7 @@ class MadeFromLogs(LearnsFromLogs):
         if changes_policy or wrapped.num_envs != self.n_envs:
             stored = self.replay_buffer.trajectories()
             if changes_policy:
-                stored = stored._replace(actions=self._adopt(*theirs).actions(stored.actions))
+                stored = self._adopt(*theirs).trajectories(stored)
             self.n_envs = wrapped.num_envs
             self._replace_buffer(stored)
         if wrapped is not given:
@@ -110,10 +110,8 @@ class MadeFromLogs(LearnsFromLogs):
         is_from_origin = (observation_space, action_space) == self._origin[:2]
         if not is_from_origin:
             super()._fitted(saved, observation_space, action_space)
-        actions = ActionCodec(action_space).decode(saved.actions)
-        columns = saved.observations, actions, saved.rewards, saved.lengths, saved.terminated
         labels = self._origin[2] if is_from_origin else Labels()
-        episodes = Episodes(*columns, observation_space, action_space, labels=labels, copy=False)
+        episodes = Episodes(**fields_of(saved, observation_space, action_space), labels=labels, copy=False)
         fitted = as_kept_trajectories(episodes, self.policy, self.labels)._replace(kept=saved.kept)
         self.logged_episodes = np.union1d(self.logged_episodes, fingerprints(episodes))
         return fitted

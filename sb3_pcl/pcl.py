@@ -22,6 +22,7 @@ from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.hardware import threads_for
 from sb3_pcl.origin import MadeFromLogs
 from sb3_pcl.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, PCLPolicy
+from sb3_pcl.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
@@ -50,7 +51,8 @@ _OPTIONAL_INTERVALS = {"trace_decay": "[0, 1]", "max_grad_norm": "(0, inf)"}
 class PCL(MadeFromLogs):
     """Path Consistency Learning (Nachum et al., 2017), with defaults that need no tuning.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy" or a subclass of ``PCLPolicy``.
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", one of those with memory ("MlpLstmPolicy" and so
+        on), or a subclass of ``PCLPolicy``.
     :param env: The environment, or its Gymnasium id.
     :param learning_rate: A number, a function of the remaining progress, or "auto", which falls as the model ages.
     :param buffer_size: How many transitions replay keeps. Memory is taken as it fills.
@@ -97,6 +99,9 @@ class PCL(MadeFromLogs):
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
+        "MlpLstmPolicy": MlpLstmPolicy,
+        "CnnLstmPolicy": CnnLstmPolicy,
+        "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     format_name = "PCL"
     train_freq: Any
@@ -197,9 +202,14 @@ class PCL(MadeFromLogs):
         tb_log_name: str = "PCL",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        use_masking: bool = True,
     ) -> SelfPCL:
-        """Learn from the environment. The default schedules carry on from any earlier call, whatever its budget."""
-        run = self._run(self.replay_buffer, total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        """Learn from the environment. The default schedules carry on from any earlier call, whatever its budget.
+
+        :param use_masking: Whether to obey the environment's ``action_masks()``, if it has that method.
+        """
+        options = reset_num_timesteps, tb_log_name, progress_bar, use_masking
+        run = self._run(self.replay_buffer, total_timesteps, callback, *options)
         with threads_for(self.policy.live), run as (env, total_timesteps, callback):
             callback.on_training_start(locals(), globals())
             while self.num_timesteps < total_timesteps:

@@ -3,20 +3,21 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
-from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_pcl.base_policy import LevelsPolicy, NetArch
 from sb3_pcl.calibration import Calibration
 from sb3_pcl.distributions import Cells
+from sb3_pcl.grids import GridCNN
 from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.observations import category_bounds
 from sb3_pcl.support import Support
+from sb3_pcl.trajectories import Batch
 
 # How far a unit of each head moves V and the advantage, in units of the reward scale.
 _VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
@@ -24,6 +25,14 @@ _VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
 _SMALL_SPACES = 24
 # From this many observed numbers on, a task gets a wider network, and longer at a high learning rate.
 _MANY_INPUTS = 8
+
+
+class Estimates(NamedTuple):
+    log_probs: th.Tensor  # (N, dimensions, levels)
+    values: th.Tensor  # (N,) in units of the reward scale, like the offsets
+    #: With masks, how much more than V the legal actions are worth. V cannot know a mask that the observation does not
+    #: show, so this goes into Q, and V is the mean over such masks.
+    offsets: th.Tensor | None
 
 
 class PCLPolicy(LevelsPolicy):
@@ -38,6 +47,8 @@ class PCLPolicy(LevelsPolicy):
     def _default_net_arch(self) -> NetArch:
         if self.features_extractor_class is NatureCNN:
             return []
+        if self.features_extractor_class is GridCNN:
+            return [128]
         size = spaces.flatdim(self.layout.space) + self.distribution.inputs
         return [64, 64] if size <= _SMALL_SPACES and not self._has_many_inputs else [128, 128]
 
@@ -67,16 +78,30 @@ class PCLPolicy(LevelsPolicy):
             ]
             for network in (self.live, self.lagged, self.average)
         ]
-        stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN)
+        stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN, GridCNN)
         self._has_modes = self.dropout > 0 or not stock_extractor
         return self.live
 
-    def _make_network(self) -> PiVNetwork:
+    def _make_network(self, is_clone: bool = False) -> PiVNetwork:
         extractors = self.make_features_extractor, self.share_features_extractor
         return PiVNetwork(*extractors, self.net_arch, self.make_tower, self.distribution.inputs)
 
+    def window_options(self, path_length: int) -> dict[str, Any]:
+        """The shape of the windows to draw from replay, for paths of this length."""
+        return {"path_length": path_length}
+
+    def batch_inputs(self, batch: Batch) -> Any:
+        """A network's inputs for every row of a batch."""
+        return self.encoder.forward(batch.observations)
+
+    def first_rows(self, inputs: Any, count: int) -> Any:
+        return self.layout.join([part[:count] for part in self.layout.split(inputs)])
+
+    def surprise(self, inputs: Any) -> th.Tensor:
+        return self.encoder.surprise(inputs)
+
     def make_support(self) -> Support:
-        return Support(self._make_network().to(self.device), self.distribution).to(self.device)
+        return Support(self._make_network(is_clone=True).to(self.device), self.distribution).to(self.device)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """As usual, and the policy gains or loses its restriction as the saved one had it."""
@@ -87,11 +112,11 @@ class PCLPolicy(LevelsPolicy):
             self.support = None
         return super().load_state_dict(state_dict, strict, assign)
 
-    def penalties(self, inputs: Any) -> th.Tensor | None:
+    def penalties(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor | None:
         """What to add to logits to keep to the actions that the logs support; None if there is no restriction."""
         if self.support is None or not self.calibration.caution:
             return None
-        return self.support.penalties(inputs, self.calibration.caution)
+        return self.support.penalties(inputs, legal, self.calibration.caution)
 
     def set_live_mode(self, training: bool) -> None:
         """Switch the live network's dropout and BatchNorm. That is slow, so it is skipped where there can be none."""
@@ -119,9 +144,9 @@ class PCLPolicy(LevelsPolicy):
             frozen.eval()
         return self
 
-    def logits(self, inputs: Any, exploring: bool = False) -> th.Tensor:
-        logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs))
-        penalties = self.penalties(inputs)
+    def logits(self, inputs: Any, legal: th.Tensor | None = None, exploring: bool = False) -> th.Tensor:
+        logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs), legal)
+        penalties = self.penalties(inputs, legal)
         return logits if penalties is None else logits + penalties
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
@@ -129,13 +154,16 @@ class PCLPolicy(LevelsPolicy):
             return logits
         return self.support.keep_to_combinations(logits)
 
-    def _logits(self, outputs: th.Tensor) -> th.Tensor:
-        return self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
+    def _logits(self, outputs: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
+        logits = self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
+        return logits if legal is None else self.distribution.masked(logits, legal)
 
-    def log_probs_and_values(self, network: PiVNetwork, inputs: Any) -> tuple[th.Tensor, th.Tensor]:
-        """One network's log-probabilities of every level, and its V in units of the reward scale."""
+    def estimates(self, network: PiVNetwork, inputs: Any, legal: th.Tensor | None = None) -> Estimates:
+        """What one of the three networks makes of these inputs."""
         outputs, values = network.forward(inputs)
-        return self._logits(outputs).log_softmax(2), values * _VALUE_GAIN
+        logits = self._logits(outputs, legal)
+        offsets = None if legal is None else logits.logsumexp(2).sum(1) * self.calibration.temperature
+        return Estimates(logits.log_softmax(2), values * _VALUE_GAIN, offsets)
 
     def shift_values(self, change: float) -> None:
         """Add to the live network's V in every state, in units of the reward scale."""
@@ -159,10 +187,9 @@ class PCLPolicy(LevelsPolicy):
         log_mass = (log_probs + penalties).logsumexp(2, keepdim=True)
         return log_probs - log_mass, values.add(log_mass.sum((1, 2)), alpha=self.calibration.temperature)
 
-    def predict_values(self, obs: PyTorchObs) -> th.Tensor:
-        """V in reward units, ``(batch, 1)``."""
-        inputs = self.encode(obs)
-        _, values = self.restricted(*self.log_probs_and_values(self.average, inputs), self.penalties(inputs))
+    def values(self, inputs: Any) -> th.Tensor:
+        log_probs, values, _ = self.estimates(self.average, inputs)
+        _, values = self.restricted(log_probs, values, self.penalties(inputs, None))
         return values.unsqueeze(1) * self.calibration.scale
 
 

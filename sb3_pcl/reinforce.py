@@ -40,15 +40,17 @@ class ReinforcePolicy(LevelsPolicy):
         self.features_extractor = self.make_features_extractor()
         self.tower = self.make_tower(int(self.features_extractor.features_dim), widths, self.distribution.inputs)
         #: For each exploring call, each layer's dropout mask.
-        self.masks: list[list[th.Tensor]] = []
+        self.dropouts: list[list[th.Tensor]] = []
         return nn.ModuleList([self.features_extractor, self.tower])
 
-    def logits(self, inputs: Any, exploring: bool = False, masks: list[th.Tensor] | None = None) -> th.Tensor:
+    def logits(
+        self, inputs: Any, legal: th.Tensor | None = None, exploring: bool = False, dropouts: Any = None
+    ) -> th.Tensor:
         features = self.features_extractor(inputs)
         if exploring and self.dropout:
-            masks = self.tower.draw_masks(features)
-            self.masks.append(masks)
-        return self.distribution.energies(self.tower.forward(features, masks))
+            dropouts = self.tower.draw_masks(features)
+            self.dropouts.append(dropouts)
+        return self.distribution.masked(self.distribution.energies(self.tower.forward(features, dropouts)), legal)
 
 
 class ReinforceCnnPolicy(ReinforcePolicy):
@@ -138,12 +140,15 @@ class REINFORCE(SavedSafely, Collector):
         tb_log_name: str = "REINFORCE",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        use_masking: bool = True,
     ) -> SelfREINFORCE:
         """Learn, going past ``total_timesteps`` to finish the last update's episodes.
 
         :param log_interval: Updates between two dumps of the log.
+        :param use_masking: Whether to obey the environment's ``action_masks()``, if it has that method.
         """
-        run = self._run(self.rollout_buffer, total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        options = reset_num_timesteps, tb_log_name, progress_bar, use_masking
+        run = self._run(self.rollout_buffer, total_timesteps, callback, *options)
         with threads_for(self.policy), run as (env, total_timesteps, callback):
             callback.on_training_start(locals(), globals())
             while self.num_timesteps < total_timesteps and (episodes := self._collect_episodes(env, callback)):
@@ -161,7 +166,7 @@ class REINFORCE(SavedSafely, Collector):
         """
         buffer = self.rollout_buffer
         buffer.reset()
-        self.policy.masks.clear()
+        self.policy.dropouts.clear()
         if self._last_episode_starts is None or not self._last_episode_starts.all():
             self._last_obs = None  # those episodes began under an earlier policy
         begun, playing = env.num_envs, np.ones(env.num_envs, bool)
@@ -193,8 +198,9 @@ class REINFORCE(SavedSafely, Collector):
             returns = (returns - returns.mean()) / deviation if deviation > 1e-12 * returns.abs().max() else returns * 0
 
         observations = [part[:count] for part in batch.observations]
-        masks = [th.cat(layer)[acted[:count]] for layer in zip(*policy.masks, strict=True)]
-        log_probs = policy.logits(policy.encoder.forward(observations), masks=masks).log_softmax(2)
+        dropouts = [th.cat(layer)[acted[:count]] for layer in zip(*policy.dropouts, strict=True)]
+        legal = None if batch.legal is None else batch.legal[:count]
+        log_probs = policy.logits(policy.encoder.forward(observations), legal, dropouts=dropouts).log_softmax(2)
         log_pi = policy.distribution.log_prob(log_probs, batch.actions[:count])
         self._update_learning_rate(policy.optimizer)
         loss = descend(policy.optimizer, -log_pi.dot(returns.float()) / episodes, self.max_grad_norm)

@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import torch as th
+from torch.nn import functional as F
 
 from sb3_pcl.consistency import path_sums
-from sb3_pcl.policies import PCLPolicy
+from sb3_pcl.policies import Estimates, PCLPolicy
 from sb3_pcl.trajectories import Batch
 
 
@@ -19,6 +20,8 @@ class Objective(NamedTuple):
     full_gradient: bool
     #: Whether the mean entropy bonus is taken off each reward, so that it does not pay the agent to dawdle.
     centre_entropy: bool
+    #: The reward for reaching an observation that is a unit more surprising than the batch's mean.
+    curiosity: float = 0.0
 
 
 class Residuals(NamedTuple):
@@ -27,6 +30,7 @@ class Residuals(NamedTuple):
     log_ratios: th.Tensor  # (N,) 0 for the lagged policy's likeliest action, and below 0 for others
     values: th.Tensor  # (N,) in units of the reward scale
     entropy: float  # the mean over the batch
+    offsets: th.Tensor | None  # (N,) the live network's, with masks
 
 
 def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Residuals:
@@ -39,21 +43,21 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
     """
     count, distribution, trust = len(batch.rewards), policy.distribution, objective.trust
     temperature, scale = policy.calibration.temperature, policy.calibration.scale
-    inputs = policy.encoder.forward(batch.observations)
+    inputs, legal = policy.batch_inputs(batch), batch.legal
 
-    def evaluate(network: Any, rows: Any) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
-        log_probs, values = policy.log_probs_and_values(network, rows)
+    def evaluate(network: Any, rows: Any, masks: Any) -> tuple[Estimates, th.Tensor, th.Tensor]:
+        """A network's estimates, and its log pi and Q of the actions taken."""
+        log_probs, values, offsets = estimates = policy.estimates(network, rows, masks)
         log_pi = distribution.log_prob(log_probs, batch.actions)
-        return (
-            log_probs,
-            values,
-            log_pi,
-            (values[:count] if len(values) > count else values).add(log_pi, alpha=temperature),
-        )
+        if offsets is not None:
+            # Where a path ends, the mask may be unknown, and V alone stands for the state.
+            values = values + F.pad(offsets[:count], (0, len(values) - count))
+            estimates = estimates._replace(values=values)
+        return estimates, log_pi, (values[:count] if len(values) > count else values).add(log_pi, alpha=temperature)
 
     # Q keeps the unrestricted softmax, so that every logged action is fitted; the target keeps to supported ones.
-    penalties = policy.penalties(inputs)
-    log_probs, values, lagged_log_pi, q = evaluate(policy.lagged, inputs)
+    penalties = policy.penalties(inputs, legal)
+    (log_probs, values, _), lagged_log_pi, q = evaluate(policy.lagged, inputs, legal)
     if penalties is not None:
         log_probs, values = policy.restricted(log_probs, values, penalties)
         lagged_log_pi = distribution.log_prob(log_probs.clamp(max=0), batch.actions)
@@ -61,12 +65,17 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
     log_probs = log_probs[:count]
     entropy = distribution.entropy(log_probs).mean().item()
     if objective.full_gradient:
-        live_log_probs, values, log_pi, q = evaluate(policy.live, inputs)
-        _, values = policy.restricted(live_log_probs, values, penalties)
+        live, log_pi, q = evaluate(policy.live, inputs, legal)
+        _, values = policy.restricted(live.log_probs, live.values, penalties)
     rewards = (batch.rewards / scale).add_(lagged_log_pi, alpha=trust * temperature)
     if objective.centre_entropy:
         rewards -= (1 - trust) * temperature * entropy
-    errors = rewards.addcmul(batch.alive, values.index_select(0, batch.successors), value=objective.gamma) - q
+    if objective.curiosity and policy.encoder.has_statistics:
+        surprise = policy.surprise(inputs)
+        future = (surprise - surprise.mean()).mul_(objective.curiosity).add_(values, alpha=objective.gamma)
+    else:
+        future = values * objective.gamma
+    errors = rewards.addcmul(batch.alive, future.index_select(0, batch.successors)) - q
 
     # The log of each action's probability over the likeliest one's, a dimension at a time.
     log_ratios = (
@@ -78,7 +87,7 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
         links *= log_ratios.exp().sqrt_().roll(-1) * objective.trace_decay
     residuals = path_sums(errors, links, objective.path_length)
     if not objective.full_gradient:
-        own_rows = policy.layout.join([part[:count] for part in policy.layout.split(inputs)])
-        _, _, log_pi, live_q = evaluate(policy.live, own_rows)
+        live, log_pi, live_q = evaluate(policy.live, policy.first_rows(inputs, count), batch.step_masks)
         residuals = (residuals + q) - live_q
-    return Residuals(residuals, log_pi, log_ratios, values[:count], entropy)
+    offsets = None if live.offsets is None else live.offsets[:count]
+    return Residuals(residuals, log_pi, log_ratios, values[:count], entropy, offsets)

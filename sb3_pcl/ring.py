@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_pcl.actions import ActionCodec
+from sb3_pcl.masks import packed, unpacked
 from sb3_pcl.observations import ObservationLayout, require_finite
 from sb3_pcl.table import EpisodeTable, StepTable
 from sb3_pcl.trajectories import Batch, Trajectories, observation_rows
@@ -25,7 +26,7 @@ class Ring:
     """
 
     def __init__(self, capacity: int, layout: ObservationLayout, codec: ActionCodec, n_envs: int = 1) -> None:
-        self.capacity, self.layout, self.n_envs = max(capacity, n_envs), layout, n_envs
+        self.capacity, self.layout, self.codec, self.n_envs = max(capacity, n_envs), layout, codec, n_envs
         no_observations = [np.zeros((0, *space.shape), space.dtype) for space in layout.spaces]
         self._steps = StepTable(no_observations, np.zeros((0, codec.dimensions), codec.dtype))
         self._episodes = EpisodeTable(no_observations)
@@ -49,7 +50,24 @@ class Ring:
         """The number of the oldest step that is still stored."""
         return max(self.total - self.capacity, 0)
 
-    def add(self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, endings: dict[int, bool]) -> None:
+    @property
+    def has_masks(self) -> bool:
+        return self._steps.illegal.shape[1] > 0
+
+    def allow_masks(self) -> None:
+        """Make room for masks. Steps that come without one count as having every action legal."""
+        if not self.has_masks:
+            self._steps.illegal = np.zeros((len(self._steps), -(-self.codec.mask_width // 8)), np.uint8)
+
+    def add(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        endings: dict[int, bool],
+        legal: np.ndarray | None,
+    ) -> None:
         """Store one step of every environment.
 
         :param endings: For each environment whose episode ends here, whether it terminated.
@@ -73,6 +91,8 @@ class Ring:
             for column, part in zip(episodes.observations, next_parts, strict=True):
                 column[current] = part
             steps.actions[rows], steps.rewards[rows], steps.episodes[rows] = action, reward, current
+            if legal is not None or self.has_masks:
+                steps.illegal[rows] = 0 if legal is None else packed(legal)
             episodes.last[current], episodes.returns[current] = numbers, returns
             self.total = stop
             for env, terminated in endings.items():
@@ -104,6 +124,7 @@ class Ring:
                 step_column[rows], final_column[new] = part[step_rows], part[final_rows]
             steps.actions[rows], steps.rewards[rows] = trajectories.actions, trajectories.rewards
             steps.episodes[rows] = np.repeat(new, lengths)
+            steps.illegal[rows] = 0 if trajectories.illegal is None else trajectories.illegal
             episodes.first[new], episodes.last[new], episodes.stride[new] = total + ends - lengths, total + ends - 1, 1
             episodes.returns[new] = np.add.reduceat(trajectories.rewards, ends - lengths, dtype=np.float64)
             episodes.terminated[new] = trajectories.terminated
@@ -124,7 +145,8 @@ class Ring:
             part[step_rows], part[final_rows] = step_column[rows], final_column[stored]
             parts.append(part)
         actions, rewards = self._steps.actions[rows], self._steps.rewards[rows]
-        return Trajectories(self.layout.join(parts), actions, rewards, lengths, self._episodes.terminated[stored])
+        terminated, illegal = self._episodes.terminated[stored], self._steps.illegal[rows] if self.has_masks else None
+        return Trajectories(self.layout.join(parts), actions, rewards, lengths, terminated, illegal=illegal)
 
     def actions(self) -> np.ndarray:
         """Every stored action, in no particular order."""
@@ -191,8 +213,18 @@ class Ring:
             np.concatenate((step_column.take(step_rows, axis=0), final_column.take(final_rows, axis=0)))
             for step_column, final_column in zip(steps.observations, episodes.observations, strict=True)
         ]
-        alive, linked, weights = np.array((~(is_last & episodes.terminated[owners]), linked, weights), np.float32)
-        return Batch(parts, steps.actions.take(rows, axis=0), steps.rewards[rows], successors, alive, linked, weights)
+        alive, under_way = ~(is_last & episodes.terminated[owners]), numbers != episodes.first[owners]
+        flags = np.array((alive, linked, weights, under_way), np.float32)
+        legal = (
+            unpacked(steps.illegal[np.concatenate((step_rows, rows[final]))], self.codec) if self.has_masks else None
+        )
+        return Batch._make((parts, steps.actions.take(rows, axis=0), steps.rewards[rows], successors, *flags, legal, 0))
+
+    def remembered(self, numbers: np.ndarray, length: int, burn_in: int) -> np.ndarray:
+        """Which steps of these windows follow ``burn_in`` steps of their episode, or all that are stored, in them."""
+        owners = self._episode_of(numbers)
+        earlier = (numbers - np.maximum(self._episodes.first[owners], self.oldest)) // self._episodes.stride[owners]
+        return np.minimum(earlier, burn_in) <= np.arange(len(numbers)) % length
 
     def _episode_of(self, numbers: Any) -> np.ndarray:
         return self._steps.episodes[numbers % self.capacity]
@@ -227,7 +259,7 @@ class Ring:
 
             def compact() -> None:
                 vars(self._episodes).update(old)
-                self._episodes.resize(2 * len(kept) + count + 16, kept)
+                self._episodes.resize(len(kept) + len(kept) // 4 + count + 16, kept)
                 self._steps.episodes[:size], self._open, self._episode_count = owners, still_open, len(kept)
 
             _whole(compact)

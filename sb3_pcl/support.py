@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from sb3_pcl.distributions import IMPOSSIBLE, UNSUPPORTED, Cells, Levels
 from sb3_pcl.networks import PiVNetwork, QuickModule
 from sb3_pcl.optimizing import descend
+from sb3_pcl.trajectories import Batch
 
 # A decided logger needs large logits, which small weights would take long to reach.
 _GAIN = 4.0
@@ -40,12 +41,13 @@ class Support(QuickModule):
         #: The logged actions of several discrete dimensions, one-hot, if some combination of levels is not among them.
         self.register_buffer("combinations", th.zeros(0, *self.logged.shape))
 
-    def clone_logits(self, inputs: Any) -> th.Tensor:
-        return self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN) + (1 - self.logged) * UNSUPPORTED
+    def clone_logits(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor:
+        logits = self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN)
+        return self.distribution.masked(logits + (1 - self.logged) * UNSUPPORTED, legal)
 
-    def penalties(self, inputs: Any, caution: float) -> th.Tensor:
+    def penalties(self, inputs: Any, legal: th.Tensor | None, caution: float) -> th.Tensor:
         """0 for each supported level, else ``UNSUPPORTED``. More are supported as ``caution`` falls from 1 toward 0."""
-        logits = self.clone_logits(inputs)
+        logits = self.clone_logits(inputs, legal)
         return (logits < logits.amax(2, keepdim=True) + self.threshold / caution) * UNSUPPORTED
 
     def keep_to_combinations(self, logits: th.Tensor) -> th.Tensor:
@@ -64,13 +66,11 @@ class Support(QuickModule):
                 commonest = th.as_tensor(seen[order[:_MOST_COMBINATIONS]])
                 self.combinations = F.one_hot(commonest, self.logged.shape[1]).to(self.logged)
 
-    def fit(
-        self, actions: th.Tensor, draw: Callable[[], tuple[Any, th.Tensor]], updates: int, min_support: float
-    ) -> None:
+    def fit(self, actions: th.Tensor, draw: Callable[[], tuple[Any, Batch]], updates: int, min_support: float) -> None:
         """Clone by maximum likelihood.
 
         :param actions: Every logged action.
-        :param draw: Gives a batch of encoded observations and their actions.
+        :param draw: Gives a network's inputs, and the batch whose steps they are for.
         """
         self.logged.zero_().scatter_(1, self.distribution.level_of(actions).T, 1.0)
         self._note_combinations(actions)
@@ -78,10 +78,13 @@ class Support(QuickModule):
         optimizer = th.optim.Adam(self.clone.train().requires_grad_(True).parameters(), fused=True)
         try:
             for update in range(updates):
-                inputs, taken = draw()
+                inputs, batch = draw()
                 optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - update / updates)
-                descend(optimizer, -self.distribution.log_prob(self.clone_logits(inputs).log_softmax(2), taken).mean())
+                log_probs = self.clone_logits(inputs, batch.step_masks).log_softmax(2)
+                descend(optimizer, -(self.distribution.log_prob(log_probs, batch.actions) * batch.weights).mean())
         finally:
             self.clone.eval().requires_grad_(False)
-        entropy = self.distribution.entropy(self.clone_logits(draw()[0]).log_softmax(2)).mean()
-        self.purpose.copy_(((self.distribution.max_entropy - entropy) / len(self.logged) / _PURPOSEFUL).clamp(0, 1))
+        inputs, batch = draw()
+        entropy = self.distribution.entropy(self.clone_logits(inputs, batch.step_masks).log_softmax(2)).mean()
+        divergence = (self.distribution.uniform_entropy(batch.step_masks) - entropy) / len(self.logged)
+        self.purpose.copy_((divergence / _PURPOSEFUL).clamp(0, 1))

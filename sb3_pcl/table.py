@@ -27,11 +27,12 @@ class Table:
 
 
 class StepTable(Table):
-    """One row a step: the observation it started from, the action, the reward, and its row in the episode table."""
+    """One row a step: the observation it started from, its mask, action and reward, and its episode's row."""
 
     def __init__(self, observations: list[np.ndarray], actions: np.ndarray) -> None:
         super().__init__(observations)
         self.actions = actions
+        self.illegal = np.zeros((0, 0), np.uint8)  # packed masks; no bytes wide until the first one comes
         self.rewards = np.zeros(0, np.float32)
         self.episodes = np.zeros(0, np.int64)
 

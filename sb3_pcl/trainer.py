@@ -26,6 +26,8 @@ _COMMON_SHARE, _BIAS_RATE = 0.9, 0.1
 _BIAS_PACE, _SMOOTHING_PACE = 300, 4
 # Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
 _LEAST_WEIGHT = 0.1
+# Holds V at the value of the legal actions. More would shrink the gaps between actions where masks are random.
+_OFFSET_WEIGHT = 0.25
 # The pull toward logged choices gives way as the logs grow beyond this size. No logs cover a Box, so there it stays.
 _SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 
@@ -97,29 +99,31 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     def _batches(self, batch_size: int, online: bool) -> list[Batch]:
         buffer, env, recent = self.replay_buffer, self._vec_normalize_env, self.replay_buffer.recent
         strength, correction = self.priority_strength, self.priority_correction
+        window = self.policy.window_options(self.path_length)
         if self.replay_episodes is None:
             windows = buffer.sample(
                 batch_size,
                 env,
-                path_length=self.path_length,
                 priority_strength=strength,
                 priority_correction=correction,
                 fresh_share=self.fresh_share if online else 0.0,
                 fresh_age=self.fresh_age,
                 favour_kept=online,
+                **window,
             )
             return [windows]
         batches = []
         if online and recent.total > self._steps_trained_on:
-            batches.append(buffer.take(recent, recent.between(self._steps_trained_on, recent.total), env))
+            batches.append(buffer.newest(self._steps_trained_on, window.get("burn_in", 0), env))
         if self.replay_episodes:
             batches.append(buffer.sample_episodes(self.replay_episodes, env, strength, correction))
         return batches
 
     def _update(self, batch: Batch, online: bool) -> None:
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
-        objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
-        residuals, log_pi, log_ratios, values, entropy = path_residuals(policy, batch, objective)
+        paths = self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient
+        objective = Objective(*paths, auto, calibration.curiosity if auto and online else 0.0)
+        residuals, log_pi, log_ratios, values, entropy, offsets = path_residuals(policy, batch, objective)
         weights = fit_weights = batch.weights / len(residuals)
         common_error = 0.0
         if not self.full_gradient:
@@ -130,6 +134,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
             residuals = residuals - _COMMON_SHARE * common_error
         loss = fit_weights.dot(residuals * residuals)
+        if offsets is not None:
+            loss = loss + _OFFSET_WEIGHT * weights.dot(offsets * offsets)
         if pull := self._pull(online):
             logged = batch.logged if online else len(weights)
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
@@ -145,7 +151,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         policy.follow_live(lagged_rate=self.tau, average_rate=calibration.average_rate(self.averaging))
         value = values.mean().item()
         if auto and online:
-            calibration.steer_temperature(policy.distribution.randomness(entropy))
+            calibration.steer_temperature(policy.distribution.randomness(entropy, batch.step_masks))
         elif auto:
             calibration.match_temperature(value)
         self._training_log.update(
@@ -183,6 +189,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         self._replace_buffer(trajectories)
         if not trajectories.kept:
             self.replay_buffer.kept = held
+            if held.has_masks or self.replay_buffer.recent.has_masks:
+                self.replay_buffer.allow_masks()
 
     def _fitted(self, saved: Trajectories, observation_space: spaces.Space, action_space: spaces.Space) -> Trajectories:
         """A saved buffer's episodes, for this model."""

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from sb3_pcl.observations import ObservationLayout
 from sb3_pcl.storage import PathOrFile, load_archive, save_archive, space_from_json, space_to_json
 
-BUFFER_FORMAT_VERSION = 1
+BUFFER_FORMAT_VERSION = 2
 _KIND = "replay buffer"
 # SB3 and RL Zoo name a buffer's file *.pkl, and look for it under that name.
 _SUFFIX = ".pkl"
@@ -23,6 +23,7 @@ class Trajectories(NamedTuple):
     lengths: np.ndarray  # (episodes,)
     terminated: np.ndarray  # (episodes,); False means that the last observation still has a value
     kept: int = 0  # how many of the first episodes are safe from eviction
+    illegal: np.ndarray | None = None  # (steps, bytes) packed masks
 
 
 class Batch(NamedTuple):
@@ -35,7 +36,14 @@ class Batch(NamedTuple):
     alive: Any  # (N,) 0 where the step terminated its episode, else 1
     linked: Any  # (N,) 1 where the next row is the next step of the same episode, else 0
     weights: Any  # (N,) importance weights
+    under_way: Any  # (N,) 0 for an episode's first step, else 1
+    legal: Any = None  # (rows, choices) masks. A final observation has none of its own, and takes its step's
     logged: int = 0  # how many of the first steps come from kept episodes
+
+    @property
+    def step_masks(self) -> Any:
+        """The masks of the steps' own rows, if there are any."""
+        return None if self.legal is None else self.legal[: len(self.rewards)]
 
 
 def observation_rows(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +55,7 @@ def observation_rows(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def save_trajectories(
     target: PathOrFile, trajectories: Trajectories, observation_space: spaces.Space, action_space: spaces.Space
 ) -> None:
-    arrays = trajectories._asdict()
+    arrays = {name: value for name, value in trajectories._asdict().items() if value is not None}
     for number, part in enumerate(ObservationLayout(observation_space).split(arrays.pop("observations"))):
         arrays[f"observations.{number}"] = part
     header = {"observation_space": space_to_json(observation_space), "action_space": space_to_json(action_space)}

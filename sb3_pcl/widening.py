@@ -8,7 +8,10 @@ import torch as th
 from sb3_pcl.adapting import means_its_numbers
 from sb3_pcl.distributions import Cells, Levels
 from sb3_pcl.episodes import Labels
+from sb3_pcl.masks import carried, packed, unpacked
+from sb3_pcl.memory import cues_of
 from sb3_pcl.policies import PCLPolicy
+from sb3_pcl.trajectories import Trajectories
 
 
 class Widening:
@@ -31,6 +34,12 @@ class Widening:
         """From the old network's units to the new one's."""
         return self._new.codec.encode(self._labels.decode_actions(self._old.codec.decode(actions)))
 
+    def trajectories(self, stored: Trajectories) -> Trajectories:
+        old, illegal = self._old.codec, stored.illegal
+        if illegal is not None:
+            illegal = packed(carried(unpacked(illegal, old), old, self._new.codec, self.actions))
+        return stored._replace(actions=self.actions(stored.actions), illegal=illegal)
+
     def state_dict(self) -> dict[str, th.Tensor]:
         """The old weights, with each policy head changed to give the same energies to the same actions."""
         state = {name: tensor.cpu() for name, tensor in self._old.state_dict().items()}
@@ -41,6 +50,9 @@ class Widening:
         for name, tensor in state.items():
             if name.endswith((".tower.head.weight", ".tower.head.bias")):  # V's row, if any, comes last
                 state[name] = th.cat((change @ tensor[:outputs], tensor[outputs:]))
+            elif name.endswith(".lstm.weight_ih_l0"):  # the last action's columns come last
+                cues = self._cue_change()
+                state[name] = th.cat((tensor[:, : -len(cues)], tensor[:, -len(cues) :] @ cues), 1)
         state["action_ends"] = self._new.action_ends
         if "support.logged" in state:
             carried = th.einsum("kdl,dlm->kdm", state["support.combinations"].double(), self._mixes)
@@ -48,6 +60,19 @@ class Widening:
             touched = th.einsum("dl,dlm->dm", state["support.logged"].double(), self._mixes) > 0
             state["support.logged"] = (touched & self._inside).float()
         return state
+
+    def _cue_change(self) -> th.Tensor:
+        """The linear map from what a memory holds of an action in the new space to what it held in the old one."""
+        codec, rng = self._old.codec, np.random.default_rng(0)
+        if codec.choices is None:
+            actions = rng.uniform(-1, 1, (8 * codec.dimensions, codec.dimensions))
+        else:
+            actions = np.concatenate([rng.permuted(codec.every_level(), axis=0) for _ in range(4 * codec.dimensions)])
+        old, new = (
+            cues_of(policy.distribution, th.tensor(each, device=policy.device)).cpu().double()
+            for policy, each in ((self._old, actions), (self._new, self.actions(actions)))
+        )
+        return (th.linalg.pinv(new) @ old).T.float()
 
     def _mix_cells(self) -> tuple[np.ndarray, np.ndarray]:
         lows, highs = self.actions(np.array([[-1.0], [1.0]]).repeat(self._old.codec.dimensions, 1))
@@ -68,7 +93,7 @@ class Widening:
         old, new = self._old.codec.choices, self._new.codec.choices
         assert old is not None and new is not None
         levels = np.arange(old.max())[:, None]
-        places = self.actions(np.minimum(levels, old - 1))
+        places = self.actions(self._old.codec.every_level())
         if (places < 0).any() or (places >= new).any():
             raise self._misfit
         exists = (levels < old).T[:, :, None]

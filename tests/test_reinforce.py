@@ -43,7 +43,7 @@ def test_the_gradient_goes_through_the_dropout_mask_that_acted():
     )
     kept = th.cartesian_prod(*[th.tensor([0.0, 1.0])] * 3)
     chances = th.where(kept == 1, 0.4, 0.6).prod(1)
-    pi = policy.logits(policy.encode(th.zeros(8)), masks=[kept / 0.4])[:, 0].softmax(1)
+    pi = policy.logits(policy.encode(th.zeros(8)), dropouts=[kept / 0.4])[:, 0].softmax(1)
     assert_is_gradient_of(chances @ (pi[:, 1] - pi[:, 0]), policy, gradient, 0.04)
 
 

@@ -47,7 +47,7 @@ def model():
 
 
 def tables(policy, network):
-    log_probs, values = policy.log_probs_and_values(network, policy.encode(th.arange(4)))
+    log_probs, values, _ = policy.estimates(network, policy.encode(th.arange(4)))
     return log_probs[:, 0], values
 
 

@@ -13,6 +13,7 @@ from sb3_pcl.actions import ActionCodec
 from sb3_pcl.episodes import validation as check
 from sb3_pcl.episodes.assembly import Rows, assemble
 from sb3_pcl.episodes.parts import Caution, Fields, map_parts, unflatten
+from sb3_pcl.masks import unpacked
 from sb3_pcl.trajectories import Trajectories, load_trajectories
 
 _ZIP_SIGNATURE = b"PK"
@@ -35,21 +36,24 @@ def from_replay_buffer(source: Any, *, scaled_actions: bool = True) -> Fields:
         with path.open("rb") as file:
             is_zip = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE
         if is_zip:
-            return _from_trajectories(*load_trajectories(path))
+            return fields_of(*load_trajectories(path))
         source = load_from_pkl(path)
     if not isinstance(source, ReplayBuffer):
         raise ValueError(f"Expected a replay buffer, such as model.replay_buffer, not a {type(source).__name__}.")
     if source.size() == 0:
         raise ValueError("The replay buffer is empty. After loading a model, call load_replay_buffer too.")
     if hasattr(source, "trajectories"):
-        return _from_trajectories(source.trajectories(), source.observation_space, source.action_space)
+        return fields_of(source.trajectories(), source.observation_space, source.action_space)
     return _from_transitions(source, scaled_actions)
 
 
-def _from_trajectories(stored: Trajectories, observation_space: spaces.Space, action_space: spaces.Space) -> Fields:
-    actions = ActionCodec(action_space).decode(stored.actions)
+def fields_of(stored: Trajectories, observation_space: spaces.Space, action_space: spaces.Space) -> Fields:
+    """The fields of ``Episodes`` for a trajectory buffer's contents."""
+    codec = ActionCodec(action_space)
     fields = {name: getattr(stored, name) for name in ("observations", "rewards", "lengths", "terminated")}
-    return fields | {"actions": actions, "observation_space": observation_space, "action_space": action_space}
+    fields["actions"] = codec.decode(stored.actions)
+    fields["action_masks"] = None if stored.illegal is None else unpacked(stored.illegal, codec)
+    return fields | {"observation_space": observation_space, "action_space": action_space}
 
 
 def _from_transitions(buffer: ReplayBuffer, scaled_actions: bool) -> Fields:

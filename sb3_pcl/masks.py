@@ -1,0 +1,71 @@
+"""Action masks, in sb3-contrib's layout: each dimension's choices in turn, two for a bit, and True where legal."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pcl.actions import ActionCodec
+
+_METHOD = "action_masks"
+
+
+def offers_masks(env: VecEnv) -> bool:
+    """Whether these environments, which have been reset, have ``action_masks()``."""
+    # A hand-written VecEnv often leaves these two methods as stubs.
+    try:
+        return env.has_attr(_METHOD) and any(masks is not None for masks in _listed(env.env_method(_METHOD)))
+    except NotImplementedError:
+        return False
+
+
+def _listed(answer: Any) -> Any:
+    return () if answer is None else answer
+
+
+def current_masks(env: VecEnv, codec: ActionCodec) -> np.ndarray:
+    return checked_masks(env.env_method(_METHOD), env.num_envs, codec)
+
+
+def checked_masks(masks: Any, rows: int, codec: ActionCodec) -> np.ndarray:
+    """A user's masks as ``(rows, choices)``."""
+    if codec.choices is None:
+        raise ValueError("action_masks need discrete actions, not a Box.")
+    legal = np.array(masks, dtype=bool)
+    if legal.size != rows * codec.mask_width:
+        raise ValueError(
+            f"action_masks must have {codec.mask_width} entries for each observation, not shape {legal.shape}."
+        )
+    legal = legal.reshape(rows, -1)
+    possible = np.logical_or.reduceat(legal, codec.mask_starts, axis=1)
+    if not possible.all():
+        row, dimension = np.argwhere(~possible)[0]
+        where = f" in action dimension {dimension}" * (codec.dimensions > 1) + f" for observation {row}" * (rows > 1)
+        raise ValueError(f"action_masks leaves no legal action{where}: at least one entry must be True.")
+    return legal
+
+
+def packed(legal: np.ndarray) -> np.ndarray:
+    """Masks as stored: a bit is set for each illegal choice, so that a row of zeros stands for no mask."""
+    return np.packbits(~legal, axis=1)
+
+
+def unpacked(illegal: np.ndarray, codec: ActionCodec) -> np.ndarray:
+    return np.unpackbits(~illegal, axis=1, count=codec.mask_width).view(bool)
+
+
+def carried(
+    legal: np.ndarray, source: ActionCodec, target: ActionCodec, convert: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Masks for another action space. A choice that the source lacks was not on offer, so it is illegal.
+
+    :param convert: From the source's actions to the target's, both in the network's units.
+    """
+    assert source.choices is not None and target.choices is not None
+    levels = source.every_level()
+    places = convert(levels)
+    fits = (places >= 0) & (places < target.choices)
+    result = np.zeros((len(legal), target.mask_width), bool)
+    result[:, (places + target.mask_starts)[fits]] = legal[:, (levels + source.mask_starts)[fits]]
+    return result
