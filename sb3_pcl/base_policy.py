@@ -118,7 +118,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         """Logits ``(batch, dimensions, levels)`` for encoded observations, for ``predict`` or for exploring."""
         raise NotImplementedError
 
-    def values(self, inputs: Any) -> th.Tensor | None:
+    def values(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor | None:
         """V in reward units, ``(batch, 1)``, if the policy has one."""
         return None
 
@@ -190,15 +190,15 @@ class LevelsPolicy(QuickModule, BasePolicy):
         actions = self.codec.decode(actions)
         return (actions if batched else actions.squeeze(0)), state
 
-    def _step_inputs(self, obs: PyTorchObs, state: State | None = None, episode_start: Any = None) -> Any:
-        return self.encode(obs, self.recall(len(self.layout.split(obs)[0]), state, episode_start))
+    def _inputs(self, obs: PyTorchObs, action_masks: Any, state: State | None, episode_start: Any) -> tuple[Any, Any]:
+        """A network's input, and the masks as a tensor."""
+        rows, legal = len(self.layout.split(obs)[0]), None
+        if action_masks is not None:
+            legal = th.from_numpy(checked_masks(action_masks, rows, self.codec)).to(self.device)
+        return self.encode(obs, self.recall(rows, state, episode_start)), legal
 
     def _log_probs(self, obs: PyTorchObs, action_masks: Any, state: State | None, episode_start: Any) -> th.Tensor:
-        legal = None
-        if action_masks is not None:
-            rows = len(self.layout.split(obs)[0])
-            legal = th.from_numpy(checked_masks(action_masks, rows, self.codec)).to(self.device)
-        return self.jointly(self.logits(self._step_inputs(obs, state, episode_start), legal)).log_softmax(2)
+        return self.jointly(self.logits(*self._inputs(obs, action_masks, state, episode_start))).log_softmax(2)
 
     @th.no_grad()
     def action_probabilities(
@@ -228,9 +228,11 @@ class LevelsPolicy(QuickModule, BasePolicy):
         parts, batched = self.layout.as_batch(observation)
         return self.layout.join([th.as_tensor(part, device=self.device) for part in parts]), batched
 
-    def predict_values(self, obs: PyTorchObs, state: State | None = None, episode_start: Any = None) -> Any:
+    def predict_values(
+        self, obs: PyTorchObs, state: State | None = None, episode_start: Any = None, action_masks: Any = None
+    ) -> Any:
         """V in reward units, ``(batch, 1)``, if the policy has one."""
-        return self.values(self._step_inputs(obs, state, episode_start))
+        return self.values(*self._inputs(obs, action_masks, state, episode_start))
 
     def evaluate_actions(
         self,
@@ -248,7 +250,7 @@ class LevelsPolicy(QuickModule, BasePolicy):
         encoded = th.as_tensor(self.codec.encode(actions.detach().cpu().numpy()), device=self.device)
         stretch = float(np.log(self.codec.unit).sum()) if self.codec.choices is None else 0.0
         log_pi, entropy = self.distribution.log_prob(log_probs, encoded), self.distribution.entropy(log_probs)
-        return self.predict_values(obs, state, episode_start), log_pi - stretch, entropy + stretch
+        return self.predict_values(obs, state, episode_start, action_masks), log_pi - stretch, entropy + stretch
 
     def save(self, path: PathOrFile) -> None:
         with atomic_write(path, "") as file:

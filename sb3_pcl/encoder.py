@@ -101,7 +101,7 @@ class ObservationEncoder(nn.Module):
                 self.parts.append(OneHot(*bounds))
             elif is_image_space(space, normalized_image=not normalize_images):
                 self.parts.append(Rescale(255.0 if normalize_images else 1.0))
-            elif standardize and isinstance(space, spaces.Box):
+            elif standardize and isinstance(space, spaces.Box) and space.dtype != bool:
                 self.parts.append(Standardize(space))
             else:
                 self.parts.append(Rescale(1.0))

@@ -187,9 +187,10 @@ class PCLPolicy(LevelsPolicy):
         log_mass = (log_probs + penalties).logsumexp(2, keepdim=True)
         return log_probs - log_mass, values.add(log_mass.sum((1, 2)), alpha=self.calibration.temperature)
 
-    def values(self, inputs: Any) -> th.Tensor:
-        log_probs, values, _ = self.estimates(self.average, inputs)
-        _, values = self.restricted(log_probs, values, self.penalties(inputs, None))
+    def values(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor:
+        log_probs, values, offsets = self.estimates(self.average, inputs, legal)
+        values = values if offsets is None else values + offsets
+        _, values = self.restricted(log_probs, values, self.penalties(inputs, legal))
         return values.unsqueeze(1) * self.calibration.scale
 
 

@@ -68,7 +68,7 @@ class RecurrentPCLPolicy(PCLPolicy):
         shapes = self.state_shapes(rows)
         if state is None:
             return Memory(self.distribution, *(th.zeros(shape, device=self.device) for shape in shapes))
-        if (found := [np.shape(part) for part in state]) != shapes:
+        if (found := [np.shape(part) for part in state] if np.iterable(state) else state) != shapes:
             raise ValueError(
                 f"state must be what predict() returned for as many observations, with shapes {shapes}, not {found}. "
                 "Pass None to start."
