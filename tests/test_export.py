@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_pcl import PCL, REINFORCE, Episodes
 from sb3_pcl.export import export_policy
+from sb3_pcl.export.actor import Actor
 from tests.envs import Bandit
 
 SMALL = {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
@@ -51,15 +53,18 @@ def opened(path):
     if path.suffix == ".pt2":
         extra = {"sb3_pcl": ""}
         module = th.export.load(path, extra_files=extra).module()
-        return lambda *inputs: module(*map(th.tensor, inputs)).numpy(), json.loads(extra["sb3_pcl"])
+        metadata = json.loads(extra["sb3_pcl"])
+        if metadata["state"]:
+            return lambda *inputs: [each.numpy() for each in module(*map(th.tensor, inputs))], metadata
+        return lambda *inputs: module(*map(th.tensor, inputs)).numpy(), metadata
     session = onnxruntime.InferenceSession(path)
     names = [each.name for each in session.get_inputs()]
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["sb3_pcl"])
     declared = [{"name": each.name, "shape": each.shape} for each in session.get_inputs() + session.get_outputs()]
-    assert declared == [
-        {key: each[key] for key in ("name", "shape")} for each in [*metadata["inputs"], metadata["output"]]
-    ]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0], metadata
+    outputs = [metadata["output"], *(each | {"name": each["output"]} for each in metadata["state"])]
+    assert declared == [{key: each[key] for key in ("name", "shape")} for each in metadata["inputs"] + outputs]
+    wanted = slice(None) if metadata["state"] else 0
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[wanted], metadata
 
 
 def assert_same(actions, expected):
@@ -94,11 +99,14 @@ CASES = {
     "discrete-multibinary": (REINFORCE, "MlpPolicy", spaces.Discrete(6, start=10), spaces.MultiBinary(3)),
     "float64-box": (REINFORCE, "MlpPolicy", MIXED["clock"], spaces.Box(1e9, 1e9 + 2, (2,), np.float64)),
     "image-discrete": (PCL, "CnnPolicy", IMAGE, spaces.Discrete(9, start=-4)),
+    "bool-grid": (PCL, "CnnPolicy", spaces.Box(0, 1, (10, 9, 4), bool), spaces.Discrete(9)),
+    "float-grid-channels-first": (REINFORCE, "CnnPolicy", spaces.Box(-1, 1, (2, 20, 20)), spaces.Discrete(9)),
 }
 
 
 @pytest.mark.parametrize(
-    ("case", "suffix"), [*((case, ".onnx") for case in CASES), ("dict-box", ".pt2"), ("image-discrete", ".pt2")]
+    ("case", "suffix"),
+    [*((case, ".onnx") for case in CASES), *((case, ".pt2") for case in ("dict-box", "image-discrete", "bool-grid"))],
 )
 def test_file_acts_as_predict_does_for_any_batch_size(case, suffix, tmp_path):
     algorithm, policy, observation_space, action_space = CASES[case]
@@ -115,6 +123,78 @@ def test_file_acts_as_predict_does_for_any_batch_size(case, suffix, tmp_path):
     assert run(*(each[:1] for each in inputs))[0] in action_space
     assert len(run(*(each.repeat(30, 0) for each in inputs))) == 1200
     assert str(Path(__file__).parents[1]).encode() not in (tmp_path / f"policy{suffix}").read_bytes()
+
+
+def assert_same_over_episodes(model, path, space, mask_width=0):
+    """The file and ``predict`` each carry their own state, and some episodes end on the way."""
+    run, metadata = opened(path)
+    batched, rng = gym.vector.utils.batch_space(space, 7), np.random.default_rng(0)
+    batched.seed(0)
+    theirs, found, expected = None, [], []
+    state = [np.zeros([7 if n == "batch" else n for n in each["shape"]], each["dtype"]) for each in metadata["state"]]
+    for step in range(6):
+        observations, starts = batched.sample(), np.arange(7) == step
+        masks = [(rng.random((7, mask_width)) < 0.5) | (np.arange(mask_width) % 2 == step % 2)] * bool(mask_width)
+        inputs = list(observations.values()) if isinstance(observations, dict) else [observations]
+        actions, *state = run(*inputs, *masks, *(each * ~starts[:, None] for each in state))
+        wanted, theirs = model.predict(observations, theirs, starts, True, *masks)
+        found.append(actions)
+        expected.append(wanted)
+    assert_same(np.concatenate(found), np.concatenate(expected))
+    for ours, each in zip(state, theirs, strict=True):
+        np.testing.assert_allclose(ours, each, atol=2e-3)
+    return metadata
+
+
+@pytest.mark.parametrize(
+    ("policy", "space", "actions", "mask_width", "suffix"),
+    [
+        ("MlpLstmPolicy", spaces.Discrete(5), CASES["dict-box"][3], 0, ".onnx"),
+        ("MultiInputLstmPolicy", MIXED, CASES["tuple-multidiscrete"][3], 10, ".onnx"),
+        ("CnnLstmPolicy", spaces.Box(0, 255, (7, 6, 3), np.uint8), spaces.Discrete(4, start=2), 4, ".onnx"),
+        ("MlpLstmPolicy", spaces.Box(-1, 1, (2,)), spaces.MultiBinary(3), 6, ".pt2"),
+        ("MlpLstmPolicy", spaces.Box(-1, 1, (2,)), spaces.Box(0, 3, (2,)), 0, ".pt2"),
+    ],
+)
+def test_memory_goes_in_and_out(policy, space, actions, mask_width, suffix, tmp_path):
+    sizes = {"net_arch": [8], "lstm_hidden_size": 5, "n_lstm_layers": 2}
+    model = opinionated(PCL(policy, bandit(space, actions), policy_kwargs=sizes, seed=0))
+    export_policy(model, tmp_path / f"policy{suffix}", masks=bool(mask_width))
+    metadata = assert_same_over_episodes(model, tmp_path / f"policy{suffix}", space, mask_width)
+    hidden = {"name": "state.hidden", "dtype": "float32", "shape": [2, "batch", 5], "output": "next_state.hidden"}
+    assert metadata["state"][0] == hidden
+
+
+def test_the_clone_of_a_logger_keeps_its_memory_too(tmp_path):
+    space = spaces.Box(-1, 1, (2,))
+    logs = Episodes.collect(None, bandit(space, spaces.Discrete(4)), 30)
+    model = PCL.from_episodes("MlpLstmPolicy", logs, **SMALL)
+    model.policy.support = model.policy.make_support()
+    model.policy.support.logged.fill_(1)
+    model.policy.support.threshold.fill_(-1)
+    export_policy(opinionated(model), tmp_path / "policy.onnx")
+    assert assert_same_over_episodes(model, tmp_path / "policy.onnx", space)["state"][0]["shape"][0] == 2
+
+
+def test_a_file_that_forgets_never_appears(tmp_path, monkeypatch):
+    """From an empty memory it is right, so only a later step can show the fault."""
+    act = Actor.act
+    monkeypatch.setattr(Actor, "act", lambda actor, inputs: act(actor, (inputs[0], *(0 * each for each in inputs[1:]))))
+    with pytest.raises(ValueError, match="disagrees with predict on 200 of 400"):
+        export_policy(PCL("MlpLstmPolicy", "CartPole-v1", **SMALL), tmp_path / "policy.pt2")
+    assert not list(tmp_path.iterdir())
+
+
+def test_leaving_out_masks_that_were_learned_with_is_warned_of(tmp_path):
+    env = bandit(spaces.Box(-1, 1, (2,)), spaces.Discrete(3))
+    env.action_masks = lambda: [True, False, True]
+    from_logs = PCL.from_episodes("MlpPolicy", Episodes.collect(None, env, 3))
+    for model in (REINFORCE("MlpPolicy", env).learn(2), from_logs):
+        with pytest.warns(UserWarning, match="masks=True"):
+            metadata = export_policy(model, tmp_path / "policy.pt2")
+        assert ([each["name"] for each in metadata["inputs"]], metadata["state"]) == (["observation"], [])
+    with warnings.catch_warnings(action="error"):
+        export_policy(from_logs, tmp_path / "policy.pt2", masks=False)
 
 
 def test_images_come_as_the_environment_gave_them(tmp_path):
