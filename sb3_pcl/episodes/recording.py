@@ -16,6 +16,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_pcl.episodes.parts import Caution, Fields, counted, join, keyed, map_parts
 from sb3_pcl.episodes.validation import choices_of, supported_space
+from sb3_pcl.episodes.walking import abreast, remembers_actions, told_of
 
 _BATCH = 512
 
@@ -83,7 +84,8 @@ def seeded(seed: int | None, policy_space: spaces.Space | None) -> Iterator[None
 def _run(actor: "Actor", env: gym.Env, episodes: int, seed: int | None, limit: int) -> tuple[dict[str, list], int]:
     """The entries of each array of ``Episodes``, and how many episodes reached ``limit``."""
     log: dict[str, list] = defaultdict(list)
-    get_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    offers_masks = env.has_wrapper_attr("action_masks") and not isinstance(env.action_space, spaces.Box)
+    get_masks = env.get_wrapper_attr("action_masks") if offers_masks else lambda: None
     is_tuple, unfinished = isinstance(env.observation_space, spaces.Tuple), 0
 
     def keep(observation: Any) -> None:  # a copy, since an environment may reuse its array
@@ -94,7 +96,7 @@ def _run(actor: "Actor", env: gym.Env, episodes: int, seed: int | None, limit: i
         keep(observation)
         length, terminated, truncated = 0, False, False
         while not (terminated or truncated or length == limit):
-            mask = None if get_masks is None else np.array(get_masks(), dtype=bool).ravel()
+            mask = None if (legal := get_masks()) is None else np.array(legal, dtype=bool).ravel()
             action = actor.act(observation, mask, is_first=length == 0)
             log["actions"].append(np.array(action))
             if mask is not None:
@@ -156,12 +158,14 @@ class Actor:
         network = getattr(self.policy, "policy", self.policy)
         labels = getattr(self.policy, "labels", None)
         if (
-            self._state is not None
+            (self._state is not None and not remembers_actions(network))
             or getattr(network, "action_space", None) != space
             or getattr(labels, "categories", None)
         ):
             return None
         rows = np.delete(np.arange(len(actions) + len(fields["lengths"])), (fields["lengths"] + 1).cumsum() - 1)
+        if remembers_actions(network):
+            return self._along_episodes(network, fields, rows, masks if self._uses_masks else None)
         batches = [slice(start, start + _BATCH) for start in range(0, len(actions), _BATCH)]
         states = (map_parts(lambda part, at=rows[batch]: part[at], fields["observations"]) for batch in batches)
         if isinstance(self.policy, DQN):
@@ -179,6 +183,18 @@ class Actor:
             with th.no_grad():
                 log_probabilities.append(network.evaluate_actions(network.obs_to_tensor(state)[0], taken, **options)[1])
         return th.cat(log_probabilities).cpu().double().exp().numpy()
+
+    def _along_episodes(self, network: Any, fields: Fields, rows: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """:param rows: The observation that each step leaves."""
+        log_probabilities, state = np.zeros(len(rows)), None
+        for time, steps, going in abreast(fields["lengths"], _BATCH):
+            seen = map_parts(lambda part, at=rows[steps]: part[at], fields["observations"])
+            taken, state = fields["actions"][steps], state if time else None
+            with th.no_grad():
+                inputs = network.obs_to_tensor(seen)[0], th.from_numpy(taken), None if masks is None else masks[steps]
+                log_probabilities[steps[going]] = network.evaluate_actions(*inputs, state)[1].cpu().numpy()[going]
+            state = told_of(network, network.predict(seen, state, deterministic=True)[1], taken)
+        return np.exp(log_probabilities)
 
     def _can_evaluate(self, network: Any, actions: np.ndarray, masked: bool) -> bool:
         if not hasattr(network, "evaluate_actions") or (masked and not _accepts_masks(network.evaluate_actions)):

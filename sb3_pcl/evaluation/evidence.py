@@ -11,7 +11,7 @@ from sb3_pcl.evaluation import importance
 from sb3_pcl.evaluation.fitted_q import KernelFit, KernelQ, Table, TableQ
 from sb3_pcl.evaluation.importance import Estimate, Weights
 from sb3_pcl.evaluation.propensities import importance_ratios
-from sb3_pcl.evaluation.regression import WIDEST, Geometry, at_most
+from sb3_pcl.evaluation.regression import MOST_STEPS, WIDEST, Geometry, at_most
 from sb3_pcl.evaluation.simulation import FAR_BY_CHANCE, Act, Rollouts, Simulator
 from sb3_pcl.evaluation.steps import Steps
 from sb3_pcl.evaluation.uncertainty import (
@@ -52,6 +52,7 @@ class Evidence:
     :param effective: How many episodes the importance weights are worth.
     :param luck: How much the estimates may flatter a policy that was fitted to these logs.
     :param memorable: Whether states do not recur, so that a policy can recognise a single logged step.
+    :param hidden_state: Whether the policy has memory, and the observations may leave out something worth remembering.
     """
 
     logged: Measurement
@@ -62,6 +63,7 @@ class Evidence:
     effective: float = 0.0
     luck: float = 0.0
     memorable: bool = False
+    hidden_state: bool = False
 
 
 def gather(
@@ -85,6 +87,8 @@ def gather(
         evidence, fits = study.on_table(evidence, space, halves, times)
     else:
         evidence, fits = study.on_kernels(evidence, space, halves, times, act)
+    if evidence.hidden_state and logger is None:  # the logger may have remembered too, which its clone cannot
+        weights_hold = False
 
     def weighted(estimator: Callable[[Weights], Estimate]) -> Measurement:
         estimate = estimator(sharp)
@@ -165,13 +169,19 @@ class _Study:
             # First states from the other half: a policy that has memorised their luck gains nothing by it.
             values[number] = self._start_value(fits[-1], at_most(10_000, np.flatnonzero(~half), rng))
             if simulates:
-                runs.append(self._simulate(Simulator(fit, np.flatnonzero(~half[steps.episode]), rng), act, ~half))
+                unseen = np.flatnonzero(~half[steps.episode])
+                simulator = Simulator(fit, unseen, rng)
+                if steps.recurrent and not number:  # the first fit is the sharpest
+                    simulates = simulator.sees_whole_state(at_most(MOST_STEPS, unseen, rng))
+                if simulates:
+                    runs.append(self._simulate(simulator, act, ~half))
         fitted_q, (low, high) = self.measure_refits(values, halves), steps.bounds
         slack = 0.05 * (high - low) + 1e-6 * abs(high)
         settled = low - slack <= values.min() and values.max() <= high + slack and np.ptp(values) <= 6 * slack
         settled = bool(settled) and not steps.recurrent
         measurements = {FITTED_Q: fitted_q._replace(usable=settled)}
-        evidence = replace(evidence, measurements=measurements, memorable=True)
+        hidden_state = steps.recurrent and not simulates
+        evidence = replace(evidence, measurements=measurements, memorable=True, hidden_state=hidden_state)
         if settled and times:
             sample = at_most(500, steps.counted, rng)
             visits = steps.discounts[steps.times[sample]] * len(steps.counted) / len(sample) / len(steps.starts)

@@ -27,7 +27,7 @@ def backed_up(backup: Callable[[np.ndarray], np.ndarray], size: int, horizon: in
     return np.stack(latest)
 
 
-def _numbered(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def numbered(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One index for each distinct row, and the number of every row among those."""
     rows = np.ascontiguousarray(table + table.dtype.type(0))  # -0.0 becomes 0.0
     keys = rows[:, 0] if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows[0].nbytes))).ravel()
@@ -53,8 +53,8 @@ class Table:
         """None unless actions are discrete and a state recurs often enough to stand on its own."""
         if steps.continuous or steps.recurrent:
             return None
-        examples, states = _numbered(steps.states)
-        kinds, actions = _numbered(steps.actions)
+        examples, states = numbered(steps.states)
+        kinds, actions = numbered(steps.actions)
         recur = len(examples) * _VISITS_PER_STATE <= len(steps.rows) or steps.categorical.tolist() == [True]
         fits = len(examples) * len(kinds) <= max(2 * len(steps.rows), 10_000)
         return cls(steps, examples, states, actions) if recur and fits else None

@@ -21,6 +21,8 @@ FAR_BY_CHANCE = 0.01
 _POOL = 2048
 _LEAST_FOR_DYNAMICS = 10
 _LEAST_EXPLAINED = 0.05
+_MOST_UNEXPLAINED = 0.05
+_MOST_STANDARD_ERRORS = 3
 
 
 class Rollouts(NamedTuple):
@@ -83,12 +85,12 @@ class Simulator:
             self._weights = Ridge(fit.kernel, fit.features[goes_on]).weights(outcomes[goes_on])
         self._residuals = outcomes - predicted(fit.features, self._weights)
 
-        self._endings = None
+        self._endings, self._hazard = None, None
         if goes_on.any() and not goes_on.all():
             ends = 1.0 - goes_on[:, None]
             ridge = Ridge(fit.kernel, fit.features)
             # Less smoothing than predicts best: noise shows in the interval, but a flattened hazard would not.
-            hazard = ridge.weights(ends, ridge.best_penalties(ends) / 4)
+            self._hazard = hazard = ridge.weights(ends, ridge.best_penalties(ends) / 4)
             if predicted(fit.features, hazard).var() < _LEAST_EXPLAINED * ends.var():
                 self._endings = _RandomEndings(fit.points, goes_on, hazard, rng)
 
@@ -100,6 +102,31 @@ class Simulator:
 
     def _distances(self, points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
         return np.linalg.norm(points - self._fit.points[neighbours], axis=1)
+
+    def sees_whole_state(self, unseen: np.ndarray) -> bool:
+        """Whether steps outside the fit show that an observation and an action settle what follows.
+
+        Chance cannot be told from hidden state, so both count against it.
+        """
+        steps = self._steps
+        rows, goes_on = steps.rows[unseen], steps.continues[unseen]
+        if goes_on.sum() < _LEAST_FOR_DYNAMICS:
+            return False
+        features = self._fit.kernel(self._fit.geometry.points(rows, unseen))
+        moves = steps.states[rows + 1].astype(np.float64) - steps.states[rows]
+        expected = predicted(features, self._weights)
+        for found, fitted in ((moves[goes_on], expected[goes_on, :-1]), (steps.rewards[unseen], expected[:, -1])):
+            rounding = 1e-10 * np.square(found).mean(0)
+            if np.any(np.square(found - fitted).mean(0) > _MOST_UNEXPLAINED * found.var(0) + rounding):
+                return False
+        if self._hazard is None:
+            return True
+        # No smooth fit explains a sharp boundary. So ask whether the policy foresees endings that the fit does not.
+        surprise = 1.0 - goes_on - predicted(features, self._hazard)[:, 0]
+        gaps = np.abs(steps.actions[unseen] - steps.actions[steps.chosen(rows)])
+        dissent = (gaps if steps.continuous else gaps > 0).mean(1)
+        products = surprise * (dissent - dissent.mean())
+        return bool(abs(products.sum()) <= _MOST_STANDARD_ERRORS * np.linalg.norm(products))
 
     def act_as_logged(self, states: np.ndarray, masks: np.ndarray | None, memory: Any) -> tuple[np.ndarray, None]:
         """A clone of the logger: what it did in a like state."""

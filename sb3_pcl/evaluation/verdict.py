@@ -130,6 +130,12 @@ def _obstacles(evidence: Evidence, lead: str | None, episodes: int, one_step: bo
         found.append(_poor_coverage(min(evidence.coverage, evidence.support)))
     elif one_step and not evidence.measurements[PER_DECISION].usable and not found:
         found.append(_weak_weights(evidence.effective))
+    elif lead is None and evidence.hidden_state and not found:
+        found.append(
+            "The policy has memory, and the logs do not show that an observation is the whole state, so it cannot be "
+            "simulated. Log action probabilities and many episodes like this policy's, or add what it must remember "
+            "to the observations."
+        )
     elif lead is None and not found:
         found.append(
             "The observations are too large to simulate, and too few episodes follow the policy for importance "

@@ -15,6 +15,8 @@ from sb3_pcl import PCL, Episodes
 from sb3_pcl.adapting import SpacesOnly
 from sb3_pcl.episodes.parts import join, keyed
 from sb3_pcl.evaluation import evaluate_offline
+from sb3_pcl.evaluation.acting import Candidate
+from sb3_pcl.evaluation.steps import Timeline
 from tests.evaluation.problems import Chain, Rule, always, arms, bandit, slider
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -125,6 +127,16 @@ def test_masks_reach_the_policy():
     masks = np.column_stack([np.ones((2000, 2), bool), open_])
     logs = bandit(np.column_stack([contexts, open_]), logs.actions, logs.rewards, action_masks=masks)
     assert evaluate_offline(HighestLegal(), logs).estimate == pytest.approx(1 + open_.mean(), abs=0.1)
+
+
+def test_a_state_that_recurs_gets_the_answer_for_its_own_mask():
+    logs = arms(60, means=(0, 1, 2), chances=(0.4, 0.4, 0.2))
+    masks = (np.random.default_rng(1).random((60, 3)) < 0.5) | (logs.actions[:, None] == range(3))
+    logs = replace(logs, action_masks=masks)
+    model = PCL.from_episodes("MlpPolicy", logs, seed=0)
+    steps = Candidate(model, logs, True).steps(Timeline(logs.lengths, logs.terminated, 1.0, 1))
+    expected, _ = model.predict(logs.observations[::2], deterministic=True, action_masks=masks)
+    assert steps.actions[steps.chosen(steps.rows), 0].tolist() == expected.tolist()
 
 
 def test_a_recurrent_policy_starts_each_episode_afresh():
