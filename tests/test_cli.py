@@ -183,6 +183,50 @@ def test_returns_are_those_of_a_plain_loop(run):
     assert run("evaluate model.zip CartPole-v1 --episodes 2 --seed 7 --json")["env"]["returns"] == returns
 
 
+class Board(gym.Env):
+    """Shows noise on a small board, and allows one action at a time."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    observation_space, action_space = gym.spaces.Box(0, 1, (5, 5, 2), bool), gym.spaces.Discrete(4)
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def action_masks(self):
+        return np.arange(4) == self.steps % 4
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        self.steps += 1
+        return self.observation_space.sample(), 1.0, self.steps == 4, False, {}
+
+    def render(self):
+        return np.full((4, 4, 3), 50 * self.steps, np.uint8)
+
+
+gym.register("Board-v0", Board)
+
+
+def test_a_masked_board_with_memory_is_played_filmed_and_exported(run, capsys):
+    found = run("train Board-v0 --memory --timesteps 16 --episodes 2 --gif board.gif --out model.zip --json")
+    assert (found["env"]["returns"], Image.open("board.gif").n_frames) == ([4, 4], 5)
+    assert PCL.load("model.zip").policy_class is PCL.policy_aliases["CnnLstmPolicy"]
+    assert run("evaluate model.zip Board-v0 --stochastic --episodes 2 --json")["env"]["returns"] == [4, 4]
+    assert main(["export", "model.zip", "--out", "policy.pt2"]) == 0
+    out, err = capsys.readouterr()
+    assert "Output next_state.cell" in out and "masks=True is --masks; masks=False is --no-masks" in err
+
+
+def test_memory_from_logs(run):
+    assert "Verdict: " in run(f"train logs.csv {COLUMNS} {QUICK} --memory --out model.zip")
+    assert PCL.load("model.zip").policy_class is PCL.policy_aliases["MlpLstmPolicy"]
+
+
 def test_logs_then_an_environment(run):
     Episodes.collect(None, "CartPole-v1", 3).save("random.zip")
     found = run(f"train random.zip --env CartPole-v1 {QUICK} --timesteps 16 --episodes 1 --out model.zip --json")
@@ -236,6 +280,8 @@ def test_no_input_is_overwritten(fail, line):
         (f"train logs.csv {COLUMNS} --out m.zip --set colour=red", "no argument colour"),
         (f"train logs.csv {COLUMNS} --out m.zip --gamma 2", "gamma"),
         (f"train logs.csv {COLUMNS} --out m.zip --preset best", "trust-pcl"),
+        ("train CartPole-v1 --out m.zip --memory --algorithm reinforce", "--memory needs --algorithm pcl"),
+        ("train CartPole-v1 --out m.zip --memory --from old.zip", "so does --from"),
         ("train --env CartPol-v1 --out m.zip", "CartPol"),
         ("evaluate gone.zip --env CartPole-v1", "no file gone.zip"),
         ("evaluate logs.csv --env CartPole-v1", "not a saved model"),

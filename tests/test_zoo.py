@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,7 +77,7 @@ with open("results.json", "w") as file:
 
 OWN_FILE = "CartPole-v1: {policy: MlpPolicy, n_timesteps: 32, gamma: 0.5, learning_rate: auto}"
 ALGORITHMS = {"pcl": PCL, "reinforce": REINFORCE}
-POLICIES = {"Dict-v0": "MultiInputPolicy", "Image-v0": "CnnPolicy", "Tiny-v0": "MlpPolicy"}
+POLICIES = {"Dict-v0": "MultiInputPolicy", "Image-v0": "CnnPolicy", "Tiny-v0": "CnnPolicy"}
 PLAYED = ["", "--load-best", "--load-checkpoint 100", "--load-last-checkpoint"]
 
 
@@ -98,6 +99,9 @@ def commands():
     yield "plain", "train --algo pcl -f plain -n 16"
     yield "no buffer", "train --algo pcl -f plain -n 120 -i plain/pcl/CartPole-v1_1/CartPole-v1.zip"
     yield "own file", """train --algo pcl -f own --conf-file own.yml -params ent_coef:"'lin_0.1'" """
+    with_memory = re.search(r"zoo (train .*\n.*MlpLstmPolicy.*)", (ROOT / "docs" / "zoo.md").read_text())[1]
+    yield "memory", with_memory.replace("\\\n", "").replace("-n 2000", "-n 120 -f memory")
+    yield "memory enjoy", "enjoy --algo pcl --env Pendulum-v1 -f memory --no-render -n 200"
     yield "a2c", "train --algo a2c --env Masked-v0 -f masked -n 20 --eval-freq 10 --eval-episodes 1"
     masked = "--algo pcl --env Masked-v0 -f masked -n 20"
     yield "masked train", f"train {masked} --eval-freq 10"
@@ -176,6 +180,11 @@ def test_the_policy_suits_the_observations(runs):
     for algo, algorithm in ALGORITHMS.items():
         for env, policy in POLICIES.items():
             assert runs.model(f"{algo} {env}", algo).policy_class is algorithm.policy_aliases[policy]
+
+
+def test_the_documented_policy_with_memory_learns_and_plays(runs):
+    assert runs.model("memory").policy_class is PCL.policy_aliases["MlpLstmPolicy"]
+    assert "Episode Length 200" in runs.output("memory enjoy")
 
 
 def test_the_users_file_wins(runs):

@@ -12,6 +12,7 @@ from sb3_pcl import presets
 from sb3_pcl.cli.files import existing
 from sb3_pcl.episodes import Episodes
 from sb3_pcl.export import lacks_its_vec_normalize
+from sb3_pcl.grids import is_grid
 from sb3_pcl.pcl import PCL
 from sb3_pcl.reinforce import REINFORCE
 from sb3_pcl.saving import saved_attributes
@@ -51,13 +52,16 @@ def new_model(options: Namespace, source: Episodes | gym.Env) -> Any:
     algorithm, settings = _ALGORITHMS[options.algorithm], settings_of(options)
     if unknown := settings.keys() - (inspect.signature(algorithm).parameters.keys() - {"env"}):
         raise ValueError(f"--set: {algorithm.__name__} has no argument {', '.join(sorted(unknown))}.")
-    policy = settings.pop("policy", _policy_for(source.observation_space))
+    policy = settings.pop("policy", policy_for(source.observation_space, options.memory))
     if isinstance(source, Episodes):
         return algorithm.from_episodes(policy, source, **settings)
     return algorithm(policy, source, **settings)
 
 
-def _policy_for(space: spaces.Space) -> str:
+def policy_for(space: spaces.Space, memory: bool = False) -> str:
+    """The name of the policy that suits these observations."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return "MultiInputPolicy"
-    return "CnnPolicy" if is_image_space(space) else "MlpPolicy"
+        kind = "MultiInput"
+    else:
+        kind = "Cnn" if is_image_space(space) or is_grid(space) else "Mlp"
+    return f"{kind}LstmPolicy" if memory else f"{kind}Policy"

@@ -17,6 +17,8 @@ OPTION_FOR = {
     "encoding=": "--encoding",
     "decimal=": "--decimal",
     "episode=": "--episode",
+    "masks=True": "--masks",
+    "masks=False": "--no-masks",
     **{
         name: f"--{name.replace('_', '-')}"
         for name in ("time_limit", "time_format", "max_gap", "max_values", "next_observation", "vec_normalize")
@@ -78,6 +80,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options.table = {key.removeprefix("table."): value for key, value in vars(options).items() if "table." in key}
     if options.command in ("train", "evaluate"):
         _settle_sources(options, commands[options.command])
+    if getattr(options, "memory", False):
+        _check_memory(options, commands[options.command])
     return options
 
 
@@ -104,6 +108,13 @@ def _settle_sources(options: argparse.Namespace, command: argparse.ArgumentParse
         command.error("the options for tables need logs")
 
 
+def _check_memory(options: argparse.Namespace, command: argparse.ArgumentParser) -> None:
+    if options.start is not None or "policy" in dict(options.set):
+        command.error(f"--memory chooses the policy, and so does {'--from' if options.start else '--set policy'}")
+    if options.algorithm != "pcl":
+        command.error("--memory needs --algorithm pcl")
+
+
 def _inspect(command: argparse.ArgumentParser) -> None:
     _add_logs(command, "+")
     command.add_argument("--out", metavar="EPISODES.zip", help="save the episodes, to be read again with no options")
@@ -120,6 +131,7 @@ def _train(command: argparse.ArgumentParser) -> None:
     start("--from", dest="start", metavar="MODEL.zip", help=f"go on from this model. {_TRUST}")
     start("--algorithm", type=str.lower, choices=["pcl", "reinforce"], default="pcl", help="(default: pcl)")
     start("--preset", metavar="NAME", help="a published form of PCL, such as paper or trust-pcl")
+    add("--memory", action="store_true", help="give the policy an LSTM, for observations that hide part of the state")
     add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="a constructor argument")
     add("--progress", action=argparse.BooleanOptionalAction, help="show a progress bar (default: in a terminal)")
     _add_judging(command)
@@ -135,7 +147,7 @@ def _export(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", help=f"a saved model. {_TRUST}")
     add("--out", required=True, metavar="FILE", help="a name that ends in .onnx, or in .pt2 for torch.export")
-    add("--masks", action="store_true", help="add an input for masks of legal actions")
+    add("--masks", action=argparse.BooleanOptionalAction, help="add an input for masks of legal actions")
     add("--vec-normalize", metavar="FILE.pkl", help=f"build in a saved VecNormalize. {_TRUST}")
     add("--channels-first", action="store_true", help="take images as (channels, height, width)")
 

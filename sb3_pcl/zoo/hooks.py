@@ -4,21 +4,18 @@ from pathlib import Path
 from typing import Any
 
 import rl_zoo3
-from gymnasium import spaces
 from rl_zoo3 import exp_manager, hyperparams_opt, train, utils
 from rl_zoo3.callbacks import TrialEvalCallback
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pcl import PCL, REINFORCE
+from sb3_pcl.cli.models import policy_for
 from sb3_pcl.zoo import search
 
 ALGORITHMS: dict[str, Any] = {"pcl": PCL, "reinforce": REINFORCE}
-# NatureCNN's kernels do not fit a smaller image.
-_LEAST_SIDE = 36
 
 
 def install() -> None:
@@ -50,15 +47,6 @@ class Manager(exp_manager.ExperimentManager):
         if self.algo in ALGORITHMS and hyperparams.get("policy") == "auto":
             hyperparams["policy"] = saved_hyperparams["policy"] = policy_for(env.observation_space)
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
-
-
-def policy_for(space: spaces.Space) -> str:
-    """The name of the policy for these observations. The zoo has already put an image's channels first."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return "MultiInputPolicy"
-    if isinstance(space, spaces.Box) and is_image_space(space) and min(space.shape[1:]) >= _LEAST_SIDE:
-        return "CnnPolicy"
-    return "MlpPolicy"
 
 
 class Evaluation(MaskableEvalCallback):
