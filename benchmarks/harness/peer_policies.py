@@ -25,8 +25,8 @@ class MinAtarPolicy(DQNPolicy):
     """DQN's network in the MinAtar paper."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        keywords = {"features_extractor_class": OneConvolution, "net_arch": [128]} | keywords
-        super().__init__(*arguments, **keywords)
+        defaults: dict[str, Any] = {"features_extractor_class": OneConvolution, "net_arch": [128]}
+        super().__init__(*arguments, **defaults | keywords)
 
 
 class LongMemoryPolicy(RecurrentActorCriticPolicy):
