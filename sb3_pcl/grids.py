@@ -19,12 +19,9 @@ def is_grid(space: spaces.Space) -> bool:
 
 
 def without_small_images(space: spaces.Dict) -> spaces.Dict:
-    """The space with its small images typed as plain numbers, which CombinedExtractor flattens."""
+    """The space with its grids as flat rows of numbers, so that CombinedExtractor takes none for an image."""
     return spaces.Dict(
-        [
-            (key, spaces.Box(0, 1, part.shape) if is_grid(part) and is_image_space(part) else part)
-            for key, part in space.items()
-        ]
+        [(key, spaces.Box(0, 1, (spaces.flatdim(part),)) if is_grid(part) else part) for key, part in space.items()]
     )
 
 
@@ -45,7 +42,8 @@ class GridCNN(BaseFeaturesExtractor):
         inputs, *sides = _channels_first(observation_space)
         layers: list[nn.Module] = []
         for stride in [2] * int(np.ceil(np.log2(max(*sides, _LONGEST_SIDE) / _LONGEST_SIDE))) + [1]:
-            padding = int(min(sides) < 8)  # on a tiny board, the rim is most of it
+            # Unpadded, a stride would miss the last row of an even number. On a tiny board, the rim is most of it.
+            padding = int(stride > 1 or min(sides) < 8)
             layers += [nn.Conv2d(inputs, channels, 3, stride, padding), nn.ReLU()]
             inputs, sides = channels, [(side + 2 * padding - 3) // stride + 1 for side in sides]
         super().__init__(observation_space, channels * sides[0] * sides[1])

@@ -15,13 +15,14 @@ def offers_masks(env: VecEnv) -> bool:
     """Whether these environments, which have been reset, have ``action_masks()``."""
     # A hand-written VecEnv often leaves these two methods as stubs.
     try:
-        return env.has_attr(_METHOD) and any(masks is not None for masks in _listed(env.env_method(_METHOD)))
+        answers = env.env_method(_METHOD) if env.has_attr(_METHOD) else None
     except NotImplementedError:
         return False
-
-
-def _listed(answer: Any) -> Any:
-    return () if answer is None else answer
+    except AttributeError as error:
+        if error.name != _METHOD:
+            raise
+        return False
+    return answers is not None and any(masks is not None for masks in answers)
 
 
 def current_masks(env: VecEnv, codec: ActionCodec) -> np.ndarray:
@@ -32,12 +33,18 @@ def checked_masks(masks: Any, rows: int, codec: ActionCodec) -> np.ndarray:
     """A user's masks as ``(rows, choices)``."""
     if codec.choices is None:
         raise ValueError("action_masks need discrete actions, not a Box.")
-    legal = np.array(masks, dtype=bool)
-    if legal.size != rows * codec.mask_width:
+    try:
+        given = np.asarray(masks)
+    except ValueError:
+        raise ValueError(f"action_masks must be one flat array of {codec.mask_width} entries, not ragged.") from None
+    # As booleans, the 0 and -inf of an additive mask would mean the opposite.
+    if given.dtype != bool and not (given.astype(float) >= 0).all():
+        raise ValueError(f"action_masks must be True where a choice is legal and False elsewhere, not {masks}.")
+    if given.size != rows * codec.mask_width or (rows > 1 and given.ndim > 1 and len(given) != rows):
         raise ValueError(
-            f"action_masks must have {codec.mask_width} entries for each observation, not shape {legal.shape}."
+            f"action_masks must have {codec.mask_width} entries for each observation, not shape {given.shape}."
         )
-    legal = legal.reshape(rows, -1)
+    legal = given.astype(bool).reshape(rows, -1)
     possible = np.logical_or.reduceat(legal, codec.mask_starts, axis=1)
     if not possible.all():
         row, dimension = np.argwhere(~possible)[0]

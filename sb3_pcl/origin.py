@@ -129,7 +129,10 @@ class MadeFromLogs(LearnsFromLogs):
                 f"These weights are for actions from {ends[0].tolist()} to {ends[1].tolist()}, not for "
                 f"{self.action_space}. Use load(path, env), which carries them over."
             )
+        had_clone = self.policy.support is not None
         super().set_parameters(parameters, exact_match, device)
+        if self._memory is not None and self.policy.support is not None and not had_clone:
+            self._last_obs = None  # the clone has no memory of the episodes under way, so start new ones
 
     @classmethod
     def _takes_any_env(cls, saved: dict[str, Any]) -> bool:

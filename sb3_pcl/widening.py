@@ -63,16 +63,15 @@ class Widening:
 
     def _cue_change(self) -> th.Tensor:
         """The linear map from what a memory holds of an action in the new space to what it held in the old one."""
-        codec, rng = self._old.codec, np.random.default_rng(0)
-        if codec.choices is None:
-            actions = rng.uniform(-1, 1, (8 * codec.dimensions, codec.dimensions))
-        else:
-            actions = np.concatenate([rng.permuted(codec.every_level(), axis=0) for _ in range(4 * codec.dimensions)])
-        old, new = (
-            cues_of(policy.distribution, th.tensor(each, device=policy.device)).cpu().double()
-            for policy, each in ((self._old, actions), (self._new, self.actions(actions)))
+        old, new = self._old.codec, self._new.codec
+        if old.choices is not None:
+            places = carried(np.eye(old.mask_width, dtype=bool), old, new, self.actions)
+            return th.block_diag(th.tensor(places).float(), th.ones(1, 1))
+        corners = np.eye(old.dimensions + 1, old.dimensions)  # these determine an affine map
+        before, after = (
+            cues_of(self._old.distribution, th.tensor(each)).double() for each in (corners, self.actions(corners))
         )
-        return (th.linalg.pinv(new) @ old).T.float()
+        return (th.linalg.pinv(after) @ before).T.float()
 
     def _mix_cells(self) -> tuple[np.ndarray, np.ndarray]:
         lows, highs = self.actions(np.array([[-1.0], [1.0]]).repeat(self._old.codec.dimensions, 1))
