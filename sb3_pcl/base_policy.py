@@ -157,10 +157,15 @@ class LevelsPolicy(QuickModule, BasePolicy):
         :param random_share: If given, explore: act with the newest weights, and this often uniformly at random.
         :param memory: Takes in these observations. The caller tells it which actions were taken in the end.
         """
-        device = self.device
-        inputs = self.encode(self.layout.join([th.from_numpy(part).to(device) for part in parts]), memory)
-        masks = None if legal is None else th.from_numpy(legal).to(device)
-        logits = self.jointly(self.logits(inputs, masks, exploring=random_share is not None))
+        tensors, masks = list(map(th.from_numpy, parts)), None if legal is None else th.from_numpy(legal)
+        if not self._anchor[0].is_cpu:
+            tensors, masks = (
+                [each.to(self.device) for each in tensors],
+                None if masks is None else masks.to(self.device),
+            )
+        inputs = self.encoder.forward(tensors)
+        inputs = inputs if memory is None else memory.step(inputs)
+        logits = self.jointly(self.logits(inputs, masks, random_share is not None))
         if deterministic:
             return self.distribution.mode(logits).cpu().numpy()
         return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)

@@ -8,11 +8,13 @@ from torch import nn
 
 _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
+_HASTY_TEMPERATURE = 0.2
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
 _LAST_GOAL_OF_WIDE_BOX = 0.6
 _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _FIRST_CURIOSITY, _CURIOUS_STEPS = 0.002, 6_000
+_TRANSITIONS_PER_UPDATE, _MANY_JOINTS = 16, 3
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -49,9 +51,14 @@ class Calibration(nn.Module):
         self._pace = min(action_dimensions, _SLOWEST_PACE)
         self._rate_pace = max(self._pace, _SLOW_PACE if many_inputs else 1)
         # One-hot states share nothing, so each has to be explored on its own.
-        self._goal_pace = max(self._pace, _SLOW_PACE if many_states else 1)
+        self._goal_pace = max(self._pace if continuous else 1, _SLOW_PACE if many_states else 1)
         extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
         self._last_goal = _LAST_GOAL + extra
+        self._is_factored = action_dimensions > 1 and not continuous
+        # A body of many joints needs more learning from each step, and a fit of all that it has tried.
+        has_many_joints = continuous and action_dimensions >= _MANY_JOINTS
+        self.transitions_per_update = _TRANSITIONS_PER_UPDATE // (2 if has_many_joints else 1)
+        self._full_focus = 0 if has_many_joints else _FULL_FOCUS
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
@@ -124,7 +131,7 @@ class Calibration(nn.Module):
     def focus(self) -> float:
         """How far the fit of a Box's energy narrows to the actions that the policy takes: an exponent on their odds."""
         # It waits for experience of the policy's own: narrowing the fit of another's logs starves it of data.
-        return _FULL_FOCUS * min(self.age / _FOCUS_STEPS, 1 - self.caution) ** 3
+        return self._full_focus * min(self.age / _FOCUS_STEPS, 1 - self.caution) ** 3
 
     def average_rate(self, averaging: float) -> float:
         """The Polyak rate that averages over that share of the updates; over less at first, when all moves fast."""
@@ -132,7 +139,9 @@ class Calibration(nn.Module):
 
     @property
     def _goal(self) -> float:
-        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._goal_pace)
+        # Choices that work only together look bad while they are random. A high T means clear gaps, so it can end.
+        haste = 1 + self._is_factored * (self.temperature / _HASTY_TEMPERATURE) ** 2
+        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._goal_pace / haste)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
         return last + (first - last) / (1 + (self.age / half_life) ** 1.5)

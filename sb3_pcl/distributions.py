@@ -7,10 +7,12 @@ Shapes: energies and log-probabilities are ``(batch, dimensions, levels)``; acti
 """
 
 import math
+from typing import cast
 
 import numpy as np
 import torch as th
 from torch import nn
+from torch.nn import functional as F
 
 # Added to the logit of a level that does not exist. Finite, so that 0 * log 0 is 0.
 IMPOSSIBLE = -1e9
@@ -50,11 +52,13 @@ class Levels(nn.Module):
     def sample(self, logits: np.ndarray, random_share: float = 0.0) -> np.ndarray:
         """Draw actions by the Gumbel-max trick. NumPy does this for one row ten times faster than torch.
 
-        :param random_share: How often a row's action is uniform over the possible ones instead.
+        :param random_share: How often a dimension is uniform over its possible levels instead. Each decides for itself,
+            so that a trial of one is not spoiled by the others.
         """
-        for row in logits:
-            if np.random.random() < random_share:
-                row[row > IMPOSSIBLE / 2] = 0
+        rows, dimensions, _ = logits.shape
+        if count := np.random.binomial(rows * dimensions, random_share):
+            chosen = np.divmod(np.random.permutation(rows * dimensions)[:count], dimensions)
+            logits[chosen] = np.where(logits[chosen] > IMPOSSIBLE / 2, 0, IMPOSSIBLE)
         return (logits + np.random.gumbel(size=logits.shape)).argmax(-1)
 
     def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
@@ -65,6 +69,14 @@ class Levels(nn.Module):
     def entropy(self, log_probs: th.Tensor) -> th.Tensor:
         """The entropy of each row, ``(batch,)``: differential for a Box."""
         return self.log_volume - (log_probs.exp() * log_probs).sum((1, 2))
+
+    def mean_entropy(self, log_probs: th.Tensor) -> float:
+        flat = log_probs.flatten()
+        return self.log_volume - flat.exp().dot(flat).item() / len(log_probs)
+
+    def log_ratios(self, log_probs: th.Tensor, log_pi: th.Tensor) -> th.Tensor:
+        """The log of each action's probability over the likeliest one's, and never above 0."""
+        return (log_pi - log_probs.amax(2).sum(1)).clamp_max_(0)
 
     def uniform_entropy(self, legal: th.Tensor | None) -> float:
         """The mean entropy of choosing uniformly among legal actions."""
@@ -128,6 +140,17 @@ class Cells(Levels):
         degrees = th.arange(1, 9)[:, None]
         basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, 2.0, 0.4 / degrees)
         self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
+        # For mode(), where each torch call counts: the three cells around each, its centre, and which rim it is on.
+        cells = th.arange(self.COUNT)
+        middles = cells.clamp(1, self.COUNT - 2)
+        tables = {
+            "neighbours": middles[:, None] + th.arange(-1, 2),
+            "places": th.stack((self.centres(), cells - middles), 1),
+            "parabola": th.tensor([[-1.0, 0.0, 1.0], [-2.0, 4.0, -2.0]]),
+            "ruled_out": th.tensor(UNSUPPORTED / 2),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
         self.inputs = dimensions * len(basis)
         self.shape = (-1, dimensions, len(basis))
         self.max_entropy = dimensions * math.log(2)
@@ -138,7 +161,7 @@ class Cells(Levels):
         return (th.arange(cls.COUNT) + 0.5) * cls.WIDTH - 1
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs.reshape(self.shape) @ self.basis
+        return outputs.reshape(self.shape) @ self._buffers["basis"]
 
     def features(self, actions: th.Tensor) -> th.Tensor:
         return actions.float()
@@ -146,6 +169,10 @@ class Cells(Levels):
     def randomness(self, entropy: float, legal: th.Tensor | None) -> float:
         """A density counts as decided once it covers a ninth of each dimension."""
         return 1 - (self.max_entropy - entropy) / (self.shape[1] * math.log(9))
+
+    def log_ratios(self, log_probs: th.Tensor, log_pi: th.Tensor) -> th.Tensor:
+        """The mean over dimensions: a sample from a density is never at its top, so their sum would end every path."""
+        return super().log_ratios(log_probs, log_pi + self.log_volume).div_(self.shape[1])
 
     def beyond_quadratic(self, rows: th.Tensor) -> th.Tensor:
         """A view of those rows of the head's weights, or its bias, that give the terms of degree 3 and up."""
@@ -160,11 +187,12 @@ class Cells(Levels):
 
     def mode(self, logits: th.Tensor) -> th.Tensor:
         """The top of the parabola through the best cell and its neighbours, kept inside that cell: no rounding."""
-        best = logits.argmax(2, keepdim=True)
-        middle = best.clamp(1, self.COUNT - 2)
-        left, centre, right = (logits.gather(2, middle + side) for side in (-1, 0, 1))
+        best, tables = logits.argmax(2), cast(dict[str, th.Tensor], self._buffers)
+        near = logits.gather(2, th.embedding(tables["neighbours"], best))
+        centre, side = th.embedding(tables["places"], best).unbind(2)
+        slope, bend = F.linear(near, tables["parabola"]).unbind(2)
         # Where the parabola opens upward, the best cell is an outer one and the top runs off to its bound.
-        top = middle + (right - left) / (2 * (2 * centre - left - right)).clamp(min=1e-12)
+        shift = slope.div(bend.clamp_min(1e-12)).sub(side)
         # Beside a cell that is ruled out there is no parabola: take the centre, or an outer cell's bound.
-        top = th.where(th.minimum(th.minimum(left, centre), right) > UNSUPPORTED / 2, top, 2 * best - middle)
-        return ((top.clamp(best - 0.5, best + 0.5) + 0.5) * self.WIDTH - 1).squeeze(2)
+        shift = th.where(near.amin(2) > tables["ruled_out"], shift, side)
+        return centre.add(shift.clamp(-0.5, 0.5), alpha=self.WIDTH)

@@ -48,7 +48,7 @@ class Standardize(nn.Module):
 
     def surprise(self, encoded: th.Tensor) -> th.Tensor:
         """Minus twice the log-density, a feature, of a normal distribution with these statistics."""
-        return encoded.flatten(1).square().mean(1)
+        return (encoded * encoded).flatten(1).mean(1)
 
 
 class OneHot(nn.Module):
@@ -56,6 +56,7 @@ class OneHot(nn.Module):
 
     owners: th.Tensor
     labels: th.Tensor
+    visits: th.Tensor
 
     def __init__(self, starts: np.ndarray, stops: np.ndarray) -> None:
         super().__init__()
@@ -118,6 +119,8 @@ class ObservationEncoder(nn.Module):
         return flat[0] if self.layout.keys is None else spaces.Dict(list(self.layout.join(flat).items()))
 
     def forward(self, parts: list[th.Tensor]) -> Any:
+        if self.layout.keys is None:
+            return self._encoders[0](parts[0])
         return self.layout.join([encode(part) for encode, part in zip(self._encoders, parts, strict=True)])
 
     def observe(self, parts: list[th.Tensor]) -> None:

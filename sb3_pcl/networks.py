@@ -52,7 +52,7 @@ class Tower(QuickModule):
             (
                 (linear.weight, linear.bias),
                 norm and (norm.normalized_shape, norm.weight, norm.bias),
-                th.relu if activation_fn is nn.ReLU else activation,
+                th.relu_ if activation_fn is nn.ReLU else activation,
             )
             for linear, norm, activation in zip_longest(self.linears, self.norms, self.activations)
         ]

@@ -26,7 +26,6 @@ from sb3_pcl.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
-_TRANSITIONS_PER_UPDATE = 16
 # The first transitions count double, so that very short runs learn something.
 _EAGER_TRANSITIONS = 400
 
@@ -225,7 +224,8 @@ class PCL(MadeFromLogs):
         return self
 
     def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
-        until_update = _TRANSITIONS_PER_UPDATE - self.replay_buffer.recent.total % _TRANSITIONS_PER_UPDATE
+        interval = self.policy.calibration.transitions_per_update
+        until_update = interval - self.replay_buffer.recent.total % interval
         transitions = min(until_update, total_timesteps - self.num_timesteps)
         return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
 
@@ -238,7 +238,7 @@ class PCL(MadeFromLogs):
             return self.gradient_steps
         # Steps collected before learning starts earn their updates too.
         earned, made = (
-            (n + min(n, _EAGER_TRANSITIONS)) // _TRANSITIONS_PER_UPDATE
+            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.calibration.transitions_per_update
             for n in (self.replay_buffer.recent.total, self._steps_trained_on)
         )
         return (earned - made) * self.gradient_steps

@@ -123,12 +123,12 @@ class PCLPolicy(LevelsPolicy):
         if self._has_modes:
             self.live.train(training)
 
-    @th.no_grad()
     def follow_live(self, lagged_rate: float, average_rate: float) -> None:
         """Move the lagged and the average network toward the live one."""
         live, lagged, average = ([store[name] for store, name in owners] for owners in self._tensor_owners)
-        th._foreach_lerp_(lagged, live, lagged_rate)
-        th._foreach_lerp_(average, live, average_rate)
+        with th.inference_mode():
+            th._foreach_lerp_(lagged, live, lagged_rate)
+            th._foreach_lerp_(average, live, average_rate)
 
     @property
     def features_extractor(self) -> Any:
@@ -146,8 +146,9 @@ class PCLPolicy(LevelsPolicy):
 
     def logits(self, inputs: Any, legal: th.Tensor | None = None, exploring: bool = False) -> th.Tensor:
         logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs), legal)
-        penalties = self.penalties(inputs, legal)
-        return logits if penalties is None else logits + penalties
+        if self.support is None or (penalties := self.penalties(inputs, legal)) is None:
+            return logits
+        return logits + penalties
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
         if self.support is None or not self.calibration.caution:
@@ -167,7 +168,7 @@ class PCLPolicy(LevelsPolicy):
 
     def shift_values(self, change: float) -> None:
         """Add to the live network's V in every state, in units of the reward scale."""
-        (self.live.value_tower or self.live.tower).head.bias.data[-1] += change / _VALUE_GAIN
+        (self.live.value_tower or self.live.tower).head.bias.data[-1].add_(change / _VALUE_GAIN)
 
     def smooth_energies(self, share: float) -> None:
         """Shrink a Box's energy toward a quadratic, or terms that the data do not ask for would displace its top."""
@@ -188,8 +189,7 @@ class PCLPolicy(LevelsPolicy):
         return log_probs - log_mass, values.add(log_mass.sum((1, 2)), alpha=self.calibration.temperature)
 
     def values(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor:
-        log_probs, values, offsets = self.estimates(self.average, inputs, legal)
-        values = values if offsets is None else values + offsets
+        log_probs, values, _ = self.estimates(self.average, inputs, legal)
         _, values = self.restricted(log_probs, values, self.penalties(inputs, legal))
         return values.unsqueeze(1) * self.calibration.scale
 

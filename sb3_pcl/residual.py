@@ -1,5 +1,6 @@
 """PCL's residual: how far a policy is from path consistency on a batch of steps."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch as th
@@ -30,7 +31,7 @@ class Residuals(NamedTuple):
     log_ratios: th.Tensor  # (N,) 0 for the lagged policy's likeliest action, and below 0 for others
     values: th.Tensor  # (N,) in units of the reward scale
     entropy: float  # the mean over the batch
-    offsets: th.Tensor | None  # (N,) the live network's, with masks
+    shortfalls: th.Tensor | None  # (N,) with masks, how far the live V is below the value of the legal actions
 
 
 def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Residuals:
@@ -50,44 +51,52 @@ def path_residuals(policy: PCLPolicy, batch: Batch, objective: Objective) -> Res
         log_probs, values, offsets = estimates = policy.estimates(network, rows, masks)
         log_pi = distribution.log_prob(log_probs, batch.actions)
         if offsets is not None:
-            # Where a path ends, the mask may be unknown, and V alone stands for the state.
-            values = values + F.pad(offsets[:count], (0, len(values) - count))
+            values = values + _for_steps(offsets, count)
             estimates = estimates._replace(values=values)
         return estimates, log_pi, (values[:count] if len(values) > count else values).add(log_pi, alpha=temperature)
 
-    # Q keeps the unrestricted softmax, so that every logged action is fitted; the target keeps to supported ones.
-    penalties = policy.penalties(inputs, legal)
-    (log_probs, values, _), lagged_log_pi, q = evaluate(policy.lagged, inputs, legal)
-    if penalties is not None:
-        log_probs, values = policy.restricted(log_probs, values, penalties)
-        lagged_log_pi = distribution.log_prob(log_probs.clamp(max=0), batch.actions)
-        log_probs = log_probs + penalties
-    log_probs = log_probs[:count]
-    entropy = distribution.entropy(log_probs).mean().item()
-    if objective.full_gradient:
-        live, log_pi, q = evaluate(policy.live, inputs, legal)
-        _, values = policy.restricted(live.log_probs, live.values, penalties)
-    rewards = (batch.rewards / scale).add_(lagged_log_pi, alpha=trust * temperature)
-    if objective.centre_entropy:
-        rewards -= (1 - trust) * temperature * entropy
-    if objective.curiosity and policy.encoder.has_statistics:
-        surprise = policy.surprise(inputs)
-        future = (surprise - surprise.mean()).mul_(objective.curiosity).add_(values, alpha=objective.gamma)
-    else:
-        future = values * objective.gamma
-    errors = rewards.addcmul(batch.alive, future.index_select(0, batch.successors)) - q
+    # The default target takes no gradient, and torch is quicker when it knows that.
+    with nullcontext() if objective.full_gradient else th.inference_mode():
+        # Q keeps the unrestricted softmax, so that every logged action is fitted; the target keeps to supported ones.
+        penalties = policy.penalties(inputs, legal)
+        (log_probs, values, offsets), lagged_log_pi, q = evaluate(policy.lagged, inputs, legal)
+        if penalties is not None:
+            log_probs, values = policy.restricted(log_probs, values, penalties)
+            lagged_log_pi = distribution.log_prob(log_probs.clamp(max=0), batch.actions)
+            log_probs = log_probs + penalties
+        log_probs = log_probs[:count]
+        entropy = distribution.mean_entropy(log_probs)
+        if objective.full_gradient:
+            live, log_pi, q = evaluate(policy.live, inputs, legal)
+            _, values = policy.restricted(live.log_probs, live.values, penalties)
 
-    # The log of each action's probability over the likeliest one's, a dimension at a time.
-    log_ratios = (
-        (lagged_log_pi - log_probs.amax(2).sum(1)).add_(distribution.log_volume).clamp_(max=0).div_(log_probs.shape[1])
-    )
-    links = batch.linked * objective.gamma
-    if objective.trace_decay is not None:
-        # A path fades where the next action is one that the policy would no longer take.
-        links *= log_ratios.exp().sqrt_().roll(-1) * objective.trace_decay
-    residuals = path_sums(errors, links, objective.path_length)
+        errors = batch.rewards.div(scale).sub_(q).add_(lagged_log_pi, alpha=trust * temperature)
+        future = values
+        if offsets is not None:
+            # The trust term must not credit an action for its rivals' absence, so it moves with the offset.
+            errors.add_(offsets[:count], alpha=trust)
+            future = future.sub(_for_steps(offsets, count), alpha=trust)
+        if objective.curiosity and policy.encoder.has_statistics:
+            surprise = policy.surprise(inputs)
+            future = future.add(surprise - surprise.mean(), alpha=objective.curiosity)
+        errors.addcmul_(batch.alive, future.index_select(0, batch.successors), value=objective.gamma)
+        if objective.centre_entropy:
+            errors.sub_((1 - trust) * temperature * entropy)
+
+        log_ratios = distribution.log_ratios(log_probs, lagged_log_pi)
+        links = batch.linked * (objective.gamma * (1 if objective.trace_decay is None else objective.trace_decay))
+        if objective.trace_decay is not None:
+            # A path fades where the next action is one that the policy would no longer take.
+            links[:-1].mul_(log_ratios[1:].exp().sqrt_())
+        residuals = path_sums(errors, links, objective.path_length)
     if not objective.full_gradient:
         live, log_pi, live_q = evaluate(policy.live, policy.first_rows(inputs, count), batch.step_masks)
         residuals = (residuals + q) - live_q
-    offsets = None if live.offsets is None else live.offsets[:count]
-    return Residuals(residuals, log_pi, log_ratios, values[:count], entropy, offsets)
+    # The offsets again, with a gradient for V's head alone: through the actions, it would squeeze their gaps.
+    shortfalls = None if live.offsets is None else (live.values.detach() - (live.values - live.offsets))[:count]
+    return Residuals(residuals, log_pi, log_ratios, values[:count], entropy, shortfalls)
+
+
+def _for_steps(offsets: th.Tensor, count: int) -> th.Tensor:
+    """Where a path ends, the mask may be unknown, and V alone stands for the state."""
+    return F.pad(offsets[:count], (0, len(offsets) - count))

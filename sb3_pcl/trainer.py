@@ -26,8 +26,8 @@ _COMMON_SHARE, _BIAS_RATE = 0.9, 0.1
 _BIAS_PACE, _SMOOTHING_PACE = 300, 4
 # Any less weight on unlikely actions leaves their Q unfitted, and paths that run through them go wrong.
 _LEAST_WEIGHT = 0.1
-# Holds V at the value of the legal actions. More would shrink the gaps between actions where masks are random.
-_OFFSET_WEIGHT = 0.25
+# With masks, this holds V at the value of the legal actions.
+_SHORTFALL_WEIGHT = 0.25
 # The pull toward logged choices gives way as the logs grow beyond this size. No logs cover a Box, so there it stays.
 _SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 
@@ -123,7 +123,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
         paths = self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient
         objective = Objective(*paths, auto, calibration.curiosity if auto and online else 0.0)
-        residuals, log_pi, log_ratios, values, entropy, offsets = path_residuals(policy, batch, objective)
+        residuals, log_pi, log_ratios, values, entropy, shortfalls = path_residuals(policy, batch, objective)
         weights = fit_weights = batch.weights / len(residuals)
         common_error = 0.0
         if not self.full_gradient:
@@ -134,8 +134,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
             residuals = residuals - _COMMON_SHARE * common_error
         loss = fit_weights.dot(residuals * residuals)
-        if offsets is not None:
-            loss = loss + _OFFSET_WEIGHT * weights.dot(offsets * offsets)
+        if shortfalls is not None:
+            loss = loss + _SHORTFALL_WEIGHT * weights.dot(shortfalls * shortfalls)
         if pull := self._pull(online):
             logged = batch.logged if online else len(weights)
             loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact

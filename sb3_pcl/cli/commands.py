@@ -21,7 +21,7 @@ from sb3_pcl.episodes import Episodes
 from sb3_pcl.episodes.parts import counted
 from sb3_pcl.episodes.summary import Spread
 from sb3_pcl.evaluation import evaluate_offline
-from sb3_pcl.export import export_policy, learned_with_masks
+from sb3_pcl.export import export_policy
 from sb3_pcl.pcl import PCL
 
 #: For each option that needs an extra: the modules, and the packages that hold them.
@@ -73,7 +73,6 @@ def train(options: Namespace) -> Result:
             model.learn(*budget, progress_bar=progress_bar)
             steps = model.num_timesteps
             result.add(f"Learned for {counted(steps, 'step')} in {options.env}.", timesteps=steps)
-        model.used_masks = learned_with_masks(model)  # for export, since the file holds no replay
         model.save(options.out)
         saved = f"Saved the model to {options.out}."
         result.add(saved, out=str(options.out))
