@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, ProgressBarCallback
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
@@ -18,17 +18,18 @@ from sb3_pcl import arguments
 from sb3_pcl.actions import ActionCodec
 from sb3_pcl.base_policy import LevelsPolicy
 from sb3_pcl.buffer import TrajectoryBuffer
+from sb3_pcl.callbacks import close_progress_bars, warn_if_evaluating_on
 from sb3_pcl.hardware import is_small
 from sb3_pcl.masks import current_masks, offers_masks
-from sb3_pcl.memory import Memory, State
+from sb3_pcl.memory import Memory
 from sb3_pcl.observations import ObservationLayout, require_finite
+from sb3_pcl.predicting import Predicts
 from sb3_pcl.single_env import SingleEnv
 
 
-class Collector(BaseAlgorithm):
+class Collector(Predicts):
     """The part of an algorithm that steps environments into a :class:`TrajectoryBuffer`."""
 
-    policy: LevelsPolicy
     _last_obs: Any
     _last_original_obs: Any
     #: The info dict of the first environment's latest reset. Another object there means somebody else reset it.
@@ -222,7 +223,7 @@ class Collector(BaseAlgorithm):
             total_timesteps, callback = self._setup_learn(
                 total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
-            _warn_if_evaluating_on(env, callback)
+            warn_if_evaluating_on(env, callback)
             if resets:
                 self._after_reset(env, buffer)
             elif self._reset_mark is None:  # loaded with force_reset=False, or the VecEnv keeps no reset infos
@@ -236,7 +237,7 @@ class Collector(BaseAlgorithm):
         except BaseException:
             # The environment may be a step ahead of the buffer, so the next run must start a new episode.
             self._last_obs = None
-            _close_progress_bars(callback)
+            close_progress_bars(callback)
             raise
 
     def _finish(self, callback: BaseCallback, log_interval: int | None) -> None:
@@ -266,35 +267,6 @@ class Collector(BaseAlgorithm):
                 "normalised again in replay. Wrap with VecNormalize last."
             )
 
-    def predict(
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[np.ndarray, State | None]:
-        """As in SB3. A model made from a table also takes rows by column name, and answers in the table's labels.
-
-        :param action_masks: True for each legal choice, in sb3-contrib's layout.
-        """
-        observation = self._observation_for_policy(observation)
-        actions, state = self.policy.predict(observation, state, episode_start, deterministic, action_masks)
-        return self._actions_for_user(actions), state
-
-    def action_probabilities(
-        self, observation: Any, action_masks: Any = None, state: State | None = None, episode_start: Any = None
-    ) -> np.ndarray:
-        """The probability of each action, for what ``predict`` takes. See the policy's method for the shape."""
-        observation = self._observation_for_policy(observation)
-        return self.policy.action_probabilities(observation, action_masks, state, episode_start)
-
-    def _observation_for_policy(self, observation: Any) -> Any:
-        return observation
-
-    def _actions_for_user(self, actions: np.ndarray) -> np.ndarray:
-        return actions
-
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         # The last observation of one environment says nothing about another.
         super().set_env(env, force_reset or env is not self.env)
@@ -306,33 +278,3 @@ class Collector(BaseAlgorithm):
 def _reset_mark(env: VecEnv) -> Any:
     infos = getattr(env, "reset_infos", None)
     return infos[0] if infos else None
-
-
-def _family(callback: Any) -> Iterator[Any]:
-    """A callback and all that it holds."""
-    if callback is not None:
-        yield callback
-        for child in (*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)):
-            yield from _family(child)
-
-
-def _close_progress_bars(callback: Any) -> None:
-    """An open bar keeps hold of the terminal, and of its redrawing thread."""
-    for member in _family(callback):
-        if isinstance(member, ProgressBarCallback) and hasattr(member, "pbar"):
-            member.pbar.close()
-
-
-def _warn_if_evaluating_on(env: VecEnv, callback: BaseCallback) -> None:
-    """A reset through another VecEnv around the same environment cannot be seen, so say what it does."""
-    ours = env.unwrapped
-    for member in _family(callback):
-        theirs = member.eval_env.unwrapped if isinstance(member, EvalCallback) else None
-        if not isinstance(ours, DummyVecEnv) or not isinstance(theirs, DummyVecEnv) or ours is theirs:
-            continue
-        if {id(one.unwrapped) for one in ours.envs} & {id(one.unwrapped) for one in theirs.envs}:
-            warnings.warn(
-                "The EvalCallback steps the training environment, so each evaluation puts one false transition into "
-                "replay. Give it an environment of its own.",
-                stacklevel=2,
-            )

@@ -161,7 +161,7 @@ class Cells(Levels):
         return (th.arange(cls.COUNT) + 0.5) * cls.WIDTH - 1
 
     def energies(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs.reshape(self.shape) @ self._buffers["basis"]
+        return outputs.reshape(self.shape) @ cast(th.Tensor, self._buffers["basis"])
 
     def features(self, actions: th.Tensor) -> th.Tensor:
         return actions.float()

@@ -16,11 +16,9 @@ def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float
     if not math.isfinite(value):
         raise ValueError(f"Training diverged: the loss is {value}. Lower learning_rate.")
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    # Quicker than backward(), which has a node for each parameter that adds to what it holds.
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    gradients = th.autograd.grad(loss, trained, allow_unused=True)
-    for parameter, gradient in zip(trained, gradients, strict=True):
-        parameter.grad = gradient
+    for parameter in parameters:
+        parameter.grad = None
+    loss.backward()
     if max_grad_norm is not None:
         nn.utils.clip_grad_norm_(parameters, max_grad_norm)
     gradients = [parameter.grad for parameter in parameters]

@@ -126,3 +126,13 @@ def test_descend_steps_as_torch_does(options):
         descend(our_adam, ours.pow(4).sum())
         their_adam.zero_grad(), theirs.pow(4).sum().backward(), their_adam.step()
     th.testing.assert_close(ours, theirs)
+
+
+def test_descend_steps_a_convolution_whose_gradient_comes_in_another_layout():
+    ours, images = th.nn.Conv2d(4, 8, 3), th.randn(5, 6, 6, 4).permute(0, 3, 1, 2)
+    theirs = copy.deepcopy(ours)
+    our_adam, their_adam = th.optim.Adam(ours.parameters(), 0.1, fused=True), th.optim.Adam(theirs.parameters(), 0.1)
+    for _ in range(3):
+        descend(our_adam, ours(images).square().mean())
+        their_adam.zero_grad(), theirs(images).square().mean().backward(), their_adam.step()
+    th.testing.assert_close(ours.weight, theirs.weight)
