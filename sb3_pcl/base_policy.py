@@ -163,12 +163,13 @@ class LevelsPolicy(QuickModule, BasePolicy):
                 [each.to(self.device) for each in tensors],
                 None if masks is None else masks.to(self.device),
             )
-        inputs = self.encoder.forward(tensors)
-        inputs = inputs if memory is None else memory.step(inputs)
+        encoded = self.encoder.forward(tensors)
+        inputs = encoded if memory is None else memory.step(encoded)
         logits = self.jointly(self.logits(inputs, masks, random_share is not None))
         if deterministic:
             return self.distribution.mode(logits).cpu().numpy()
-        return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0)
+        heat = self.encoder.heat(encoded) if random_share else None
+        return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0, heat)
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
         """Apply any restriction that ties action dimensions together. It comes last, after masks."""

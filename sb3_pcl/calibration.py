@@ -8,13 +8,12 @@ from torch import nn
 
 _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
-_HASTY_TEMPERATURE = 0.2
+_HASTY_TEMPERATURE = 1.0
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
-_LAST_GOAL_OF_WIDE_BOX = 0.6
+_LAST_GOAL_OF_WIDE_BOX = 0.85
 _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _FIRST_CURIOSITY, _CURIOUS_STEPS = 0.002, 6_000
-_TRANSITIONS_PER_UPDATE, _MANY_JOINTS = 16, 3
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -47,18 +46,19 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
+        #: The share of recent steps at which the reward changed. It is measured again after loading.
+        self.reward_variety = 1.0
         # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
         self._pace = min(action_dimensions, _SLOWEST_PACE)
         self._rate_pace = max(self._pace, _SLOW_PACE if many_inputs else 1)
-        # One-hot states share nothing, so each has to be explored on its own.
-        self._goal_pace = max(self._pace if continuous else 1, _SLOW_PACE if many_states else 1)
+        self._goal_pace = self._pace if continuous else 1
+        # One-hot states share nothing, so each has to be found on its own.
+        self._curious_steps = _CURIOUS_STEPS * max(self._pace, _SLOW_PACE if many_states else 1)
         extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
         self._last_goal = _LAST_GOAL + extra
         self._is_factored = action_dimensions > 1 and not continuous
-        # A body of many joints needs more learning from each step, and a fit of all that it has tried.
-        has_many_joints = continuous and action_dimensions >= _MANY_JOINTS
-        self.transitions_per_update = _TRANSITIONS_PER_UPDATE // (2 if has_many_joints else 1)
-        self._full_focus = 0 if has_many_joints else _FULL_FOCUS
+        # Several joints need a fit of all that they have tried.
+        self._full_focus = _FULL_FOCUS if action_dimensions == 1 else 0
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
@@ -123,9 +123,9 @@ class Calibration(nn.Module):
 
     @property
     def curiosity(self) -> float:
-        """The weight of the bonus for unusual observations. It ends, and logs take its place: both show the way."""
-        youth = 1 - self.age / (_CURIOUS_STEPS * self._goal_pace)
-        return _FIRST_CURIOSITY * max(youth - self.caution, 0.0) ** 2
+        """The weight of the bonus for unusual observations. Experience, logs and varied rewards all take its place."""
+        youth = 1 - self.age / self._curious_steps
+        return _FIRST_CURIOSITY * (max(youth - self.caution, 0.0) * max(1 - 2 * self.reward_variety, 0.0)) ** 2
 
     @property
     def focus(self) -> float:

@@ -49,17 +49,17 @@ class Levels(nn.Module):
         """The likeliest action."""
         raise NotImplementedError
 
-    def sample(self, logits: np.ndarray, random_share: float = 0.0) -> np.ndarray:
+    def sample(self, logits: np.ndarray, random_share: float = 0.0, heat: np.ndarray | None = None) -> np.ndarray:
         """Draw actions by the Gumbel-max trick. NumPy does this for one row ten times faster than torch.
 
-        :param random_share: How often a dimension is uniform over its possible levels instead. Each decides for itself,
-            so that a trial of one is not spoiled by the others.
+        :param random_share: How often a row's action is uniform over the possible ones instead.
+        :param heat: A multiple of the temperature for each row.
         """
-        rows, dimensions, _ = logits.shape
-        if count := np.random.binomial(rows * dimensions, random_share):
-            chosen = np.divmod(np.random.permutation(rows * dimensions)[:count], dimensions)
-            logits[chosen] = np.where(logits[chosen] > IMPOSSIBLE / 2, 0, IMPOSSIBLE)
-        return (logits + np.random.gumbel(size=logits.shape)).argmax(-1)
+        for row in range(len(logits)):
+            if np.random.random() < random_share:
+                logits[row][logits[row] > IMPOSSIBLE / 2] = 0
+        noise = np.random.gumbel(size=logits.shape)
+        return (logits + (noise if heat is None else noise * heat[:, None, None])).argmax(-1)
 
     def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """log pi of each action, ``(len(actions),)``: a log-density for a Box. Further rows are ignored."""
@@ -181,8 +181,8 @@ class Cells(Levels):
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         return ((actions + 1) / self.WIDTH).long().clamp_(0, self.COUNT - 1)
 
-    def sample(self, logits: np.ndarray, random_share: float = 0.0) -> np.ndarray:
-        cells = super().sample(logits, random_share)
+    def sample(self, logits: np.ndarray, random_share: float = 0.0, heat: np.ndarray | None = None) -> np.ndarray:
+        cells = super().sample(logits, random_share, heat)
         return (cells + np.random.random(cells.shape)) * self.WIDTH - 1
 
     def mode(self, logits: th.Tensor) -> th.Tensor:

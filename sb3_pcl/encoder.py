@@ -57,6 +57,7 @@ class OneHot(nn.Module):
     owners: th.Tensor
     labels: th.Tensor
     visits: th.Tensor
+    heat: th.Tensor
 
     def __init__(self, starts: np.ndarray, stops: np.ndarray) -> None:
         super().__init__()
@@ -66,9 +67,12 @@ class OneHot(nn.Module):
         self.register_buffer("owners", th.tensor(np.arange(len(counts)).repeat(counts)), persistent=False)
         self.register_buffer("labels", th.tensor(np.concatenate(labels)), persistent=False)
         self.register_buffer("visits", th.ones(counts.sum()), persistent=False)
+        self.register_buffer("heat", self.visits / self.dimensions, persistent=False)
 
     def observe(self, values: th.Tensor) -> None:
         self.visits += self.forward(values).sum(0)
+        most = self.visits.new_zeros(self.dimensions).scatter_reduce_(0, self.owners, self.visits, "amax")
+        self.heat = (most[self.owners] / self.visits).sqrt() / self.dimensions
 
     def surprise(self, encoded: th.Tensor) -> th.Tensor:
         """Minus the log of how often each category has been seen, a dimension."""
@@ -107,6 +111,8 @@ class ObservationEncoder(nn.Module):
             else:
                 self.parts.append(Rescale(1.0))
         self.has_statistics = any(isinstance(part, Standardize | OneHot) for part in self.parts)
+        is_counted = layout.keys is None and isinstance(self.parts[0], OneHot)
+        self._counted: Any = list(self.parts) if is_counted else None  # in a list, so that it is not registered twice
         self._encoders = [part.forward for part in self.parts]
 
     @property
@@ -127,6 +133,13 @@ class ObservationEncoder(nn.Module):
         for encode, part in zip(self.parts, parts, strict=True):
             if isinstance(encode, Standardize | OneHot):
                 encode.observe(part)
+
+    def heat(self, inputs: Any) -> np.ndarray | None:
+        """How much warmer to explore in each state than in the commonest one, where states can be counted.
+
+        Errors in Q fall with the root of the visits. At one temperature, a rare state would settle on its first luck.
+        """
+        return None if self._counted is None else self._counted[0].heat.inner(inputs).cpu().numpy()
 
     def surprise(self, inputs: Any) -> Any:
         """How unusual each encoded observation is, give or take a constant. Images and bits play no part."""

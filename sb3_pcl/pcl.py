@@ -224,7 +224,7 @@ class PCL(MadeFromLogs):
         return self
 
     def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
-        interval = self.policy.calibration.transitions_per_update
+        interval = self.policy.transitions_per_update
         until_update = interval - self.replay_buffer.recent.total % interval
         transitions = min(until_update, total_timesteps - self.num_timesteps)
         return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
@@ -238,7 +238,7 @@ class PCL(MadeFromLogs):
             return self.gradient_steps
         # Steps collected before learning starts earn their updates too.
         earned, made = (
-            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.calibration.transitions_per_update
+            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.transitions_per_update
             for n in (self.replay_buffer.recent.total, self._steps_trained_on)
         )
         return (earned - made) * self.gradient_steps

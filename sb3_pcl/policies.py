@@ -25,6 +25,7 @@ _VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
 _SMALL_SPACES = 24
 # From this many observed numbers on, a task gets a wider network, and longer at a high learning rate.
 _MANY_INPUTS = 8
+_TRANSITIONS_PER_UPDATE = 16
 
 
 class Estimates(NamedTuple):
@@ -80,6 +81,9 @@ class PCLPolicy(LevelsPolicy):
         ]
         stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN, GridCNN)
         self._has_modes = self.dropout > 0 or not stock_extractor
+        # More inputs repay more updates, unless a convolution or a memory makes each one dear.
+        is_plain = not any(isinstance(module, nn.Conv2d | nn.Conv3d | nn.LSTM) for module in self.live.modules())
+        self.transitions_per_update = _TRANSITIONS_PER_UPDATE // (2 if self._has_many_inputs and is_plain else 1)
         return self.live
 
     def _make_network(self, is_clone: bool = False) -> PiVNetwork:
