@@ -39,8 +39,8 @@ class LevelsPolicy(QuickModule, BasePolicy):
     :param features_extractor_class: SB3's feature extractor. The default suits the policy's name.
     :param features_extractor_kwargs: Its arguments.
     :param share_features_extractor: Whether pi and V use the same one.
-    :param standardize_observations: Whether Box observations that are not images are centred and scaled by running
-        statistics. By default they are, unless a custom feature extractor may need their raw values.
+    :param standardize_observations: Whether Box observations, and the grids of ``GridCNN``, are centred and scaled by
+        running statistics. By default they are, unless a custom feature extractor may need their raw values.
     :param normalize_images: Whether images are divided by 255.
     :param optimizer_class: The optimizer. Adam and AdamW are fused.
     :param optimizer_kwargs: Its arguments.
@@ -84,9 +84,11 @@ class LevelsPolicy(QuickModule, BasePolicy):
             optimizer_kwargs=dict(optimizer_kwargs or {}),
         )
         if standardize_observations is None:
-            standardize_observations = features_extractor_class in (FlattenExtractor, CombinedExtractor)
+            standardize_observations = features_extractor_class in (FlattenExtractor, CombinedExtractor, GridCNN)
         self.layout, self.codec = layout, ActionCodec(action_space)
-        self.encoder = ObservationEncoder(layout, standardize_observations, normalize_images)
+        # A grid's bytes are often small codes, which would all but vanish when divided by 255.
+        images_too = standardize_observations and features_extractor_class is GridCNN
+        self.encoder = ObservationEncoder(layout, standardize_observations, normalize_images, images_too)
         choices = self.codec.choices
         self.distribution: Levels = Cells(self.codec.dimensions) if choices is None else Choices(choices)
         self.net_arch = self._default_net_arch() if net_arch is None else _checked_net_arch(net_arch)

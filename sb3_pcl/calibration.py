@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch as th
 from torch import nn
 
@@ -10,10 +11,11 @@ _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
 _HASTY_TEMPERATURE = 1.0
 _FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
-_LAST_GOAL_OF_WIDE_BOX = 0.85
+# By the number of dimensions.
+_LAST_GOALS_OF_BOX = (_LAST_GOAL, 0.45, 0.55)
 _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
-_FIRST_CURIOSITY, _CURIOUS_STEPS = 0.002, 6_000
+_FIRST_CURIOSITY, _CURIOUS_STEPS, _TELLING_ENDINGS = 0.01, 8_000, 6
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -46,16 +48,17 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        #: The share of recent steps at which the reward changed. It is measured again after loading.
-        self.reward_variety = 1.0
+        # From 0 to 1, how little the task shows the way. It is measured again after loading.
+        self._aimlessness = 0.0
         # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
         self._pace = min(action_dimensions, _SLOWEST_PACE)
         self._rate_pace = max(self._pace, _SLOW_PACE if many_inputs else 1)
         self._goal_pace = self._pace if continuous else 1
         # One-hot states share nothing, so each has to be found on its own.
         self._curious_steps = _CURIOUS_STEPS * max(self._pace, _SLOW_PACE if many_states else 1)
-        extra = (_LAST_GOAL_OF_WIDE_BOX - _LAST_GOAL) * (1 - 1 / action_dimensions) if continuous else 0.0
-        self._last_goal = _LAST_GOAL + extra
+        self._last_goal = (
+            _LAST_GOALS_OF_BOX[min(action_dimensions, len(_LAST_GOALS_OF_BOX)) - 1] if continuous else _LAST_GOAL
+        )
         self._is_factored = action_dimensions > 1 and not continuous
         # Several joints need a fit of all that they have tried.
         self._full_focus = _FULL_FOCUS if action_dimensions == 1 else 0
@@ -86,6 +89,16 @@ class Calibration(nn.Module):
         self.return_size = math.sqrt((1 - share) * self.return_size**2 + share * returns.square().mean().item())
         self.largest_return = max(self.largest_return, returns.abs().max().item())
         self.scale = self.return_size or 1.0
+
+    def observe_guidance(self, rewards: np.ndarray, terminations: int) -> None:
+        """Rewards that change smoothly with the state show the way, and so do terminations.
+
+        Constant rewards do not, and nor do ones that jump about with each action, such as a cost of effort.
+        """
+        near, far = (np.abs(rewards - np.roll(rewards, lag)).mean(dtype=float) for lag in (1, len(rewards) // 2))
+        self._aimlessness = (min(float(near / far), 1.0) if far else 1.0) ** 4 / (
+            1 + (terminations / _TELLING_ENDINGS) ** 2
+        )
 
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
         """Set T so that the fixed point is soft-optimal for an entropy weight of ``ent_coef``, in reward units."""
@@ -123,9 +136,9 @@ class Calibration(nn.Module):
 
     @property
     def curiosity(self) -> float:
-        """The weight of the bonus for unusual observations. Experience, logs and varied rewards all take its place."""
+        """The weight of the bonus for unusual observations. Experience and logs take its place."""
         youth = 1 - self.age / self._curious_steps
-        return _FIRST_CURIOSITY * (max(youth - self.caution, 0.0) * max(1 - 2 * self.reward_variety, 0.0)) ** 2
+        return _FIRST_CURIOSITY * self._aimlessness * max(youth - self.caution, 0.0) ** 2
 
     @property
     def focus(self) -> float:

@@ -97,14 +97,14 @@ class Rescale(nn.Module):
 class ObservationEncoder(nn.Module):
     """SB3's preprocessing, extended to every space we take, with standardisation of Box parts that are not images."""
 
-    def __init__(self, layout: ObservationLayout, standardize: bool, normalize_images: bool) -> None:
+    def __init__(self, layout: ObservationLayout, standardize: bool, normalize_images: bool, images_too: bool) -> None:
         super().__init__()
         self.layout = layout
         self.parts = nn.ModuleList()
         for space in layout.spaces:
             if bounds := category_bounds(space):
                 self.parts.append(OneHot(*bounds))
-            elif is_image_space(space, normalized_image=not normalize_images):
+            elif not images_too and is_image_space(space, normalized_image=not normalize_images):
                 self.parts.append(Rescale(255.0 if normalize_images else 1.0))
             elif standardize and isinstance(space, spaces.Box) and space.dtype != bool:
                 self.parts.append(Standardize(space))

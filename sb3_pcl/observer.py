@@ -1,6 +1,5 @@
 """Keeps a policy's observation statistics and reward scale up with a buffer."""
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -37,7 +36,7 @@ class Observer:
                     batch = buffer.take(ring, ring.between(start, stop), env)
                     policy.encoder.observe([part[: stop - start] for part in batch.observations])
                 rewards, linked = ring.rewards_of(ring.between(min(start, stop - _RETURN_STEPS * ring.n_envs), stop))
-                calibration.reward_variety = float(np.count_nonzero(np.diff(rewards))) / len(rewards)
+                calibration.observe_guidance(rewards, ring.terminations)
                 rewards = rewards if env is None else env.normalize_reward(rewards)
                 returns = returns_to_go(th.from_numpy(rewards).double(), th.from_numpy(linked).double() * gamma)
                 # After a surprise the whole stretch counts, or a jackpot would be diluted by a batch of a few steps.

@@ -51,6 +51,10 @@ class Ring:
         return max(self.total - self.capacity, 0)
 
     @property
+    def terminations(self) -> int:
+        return int(np.count_nonzero(self._episodes.terminated[: self._episode_count]))
+
+    @property
     def has_masks(self) -> bool:
         return self._steps.illegal.shape[1] > 0
 
