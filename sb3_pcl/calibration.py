@@ -16,6 +16,7 @@ _LAST_GOALS_OF_BOX = (_LAST_GOAL, 0.45, 0.55)
 _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _FULL_FOCUS, _FOCUS_STEPS = 6, 6000
 _FIRST_CURIOSITY, _CURIOUS_STEPS, _TELLING_ENDINGS = 0.01, 8_000, 6
+_WARINESS, _SMOOTH_REWARDS = 1.5, 0.75
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -48,7 +49,7 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        # From 0 to 1, how little the task shows the way. It is measured again after loading.
+        # Up to 1, how little the task shows the way; below 0, how much it asks to stay put. Measured again on loading.
         self._aimlessness = 0.0
         # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
         self._pace = min(action_dimensions, _SLOWEST_PACE)
@@ -96,9 +97,11 @@ class Calibration(nn.Module):
         Constant rewards do not, and nor do ones that jump about with each action, such as a cost of effort.
         """
         near, far = (np.abs(rewards - np.roll(rewards, lag)).mean(dtype=float) for lag in (1, len(rewards) // 2))
-        self._aimlessness = (min(float(near / far), 1.0) if far else 1.0) ** 4 / (
-            1 + (terminations / _TELLING_ENDINGS) ** 2
-        )
+        roughness = float(np.interp(near / far, (_SMOOTH_REWARDS, 1), (0, 1))) if far else 1.0
+        unknown = 1 / (1 + (terminations / _TELLING_ENDINGS) ** 2)
+        # Where every step pays and the end is what hurts, all safe states look alike, and the familiar ones are safest.
+        wariness = _WARINESS * (1 - unknown) if rewards.min() > 0 else 0.0
+        self._aimlessness = roughness**2 * (unknown - wariness)
 
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
         """Set T so that the fixed point is soft-optimal for an entropy weight of ``ent_coef``, in reward units."""
