@@ -41,7 +41,9 @@ class Recorded(VecEnv):
     def __init__(self, env_id: str, n_envs: int) -> None:
         self._real = real = make_vec_env(env_id, n_envs, seed=0)
         self._first, self._position = real.reset(), 0
-        self._answers = [real.step(np.array([real.action_space.sample() for _ in range(n_envs)])) for _ in range(_STEPS)]
+        self._answers = [
+            real.step(np.array([real.action_space.sample() for _ in range(n_envs)])) for _ in range(_STEPS)
+        ]
         super().__init__(n_envs, real.observation_space, real.action_space)
 
     def reset(self) -> Any:

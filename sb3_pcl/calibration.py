@@ -3,20 +3,16 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_pcl.recipe import Recipe
+
 _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
-_FIRST_GOAL, _LAST_GOAL, _GOAL_HALF_LIFE = 0.9, 0.07, 10_000
-_HASTY_TEMPERATURE = 1.0
-_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE = 3e-3, 3e-4, 12_000
-# By the number of dimensions.
-_LAST_GOALS_OF_BOX = (_LAST_GOAL, 0.45, 0.55)
-_SLOWEST_PACE, _SLOW_PACE = 4, 2.5
-_FULL_FOCUS, _FOCUS_STEPS = 6, 6000
-_FIRST_CURIOSITY, _CURIOUS_STEPS, _TELLING_ENDINGS = 0.01, 8_000, 6
-_WARINESS, _SMOOTH_REWARDS = 1.5, 0.75
+_FIRST_GOAL, _GOAL_HALF_LIFE, _HASTY_TEMPERATURE = 0.9, 10_000, 0.3
+_LAST_RATE, _RATE_HALF_LIFE = 3e-4, 12_000
+_FOCUS_STEPS = 6000
+_FIRST_CURIOSITY, _CURIOUS_STEPS = 0.01, 8_000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -34,8 +30,9 @@ class Calibration(nn.Module):
     # Only floats live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
-    def __init__(self, action_dimensions: int, continuous: bool, many_inputs: bool, many_states: bool) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         super().__init__()
+        self.recipe = recipe
         #: T, in units of ``scale``.
         self.temperature = _FIRST_TEMPERATURE
         #: Rewards are divided by this.
@@ -49,20 +46,8 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        # Up to 1, how little the task shows the way; below 0, how much it asks to stay put. Measured again on loading.
-        self._aimlessness = 0.0
-        # More action dimensions take longer to explore, and continuous ones settle on a poor gait if they cool far.
-        self._pace = min(action_dimensions, _SLOWEST_PACE)
-        self._rate_pace = max(self._pace, _SLOW_PACE if many_inputs else 1)
-        self._goal_pace = self._pace if continuous else 1
-        # One-hot states share nothing, so each has to be found on its own.
-        self._curious_steps = _CURIOUS_STEPS * max(self._pace, _SLOW_PACE if many_states else 1)
-        self._last_goal = (
-            _LAST_GOALS_OF_BOX[min(action_dimensions, len(_LAST_GOALS_OF_BOX)) - 1] if continuous else _LAST_GOAL
-        )
-        self._is_factored = action_dimensions > 1 and not continuous
-        # Several joints need a fit of all that they have tried.
-        self._full_focus = _FULL_FOCUS if action_dimensions == 1 else 0
+        #: See ``curiosity.appetite``. It is not saved, but measured again.
+        self.appetite = 0.0
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
@@ -76,7 +61,7 @@ class Calibration(nn.Module):
 
     def start_offline(self) -> None:
         """Keep to the logs, and age the model so that it later fine-tunes gently instead of exploring afresh."""
-        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS * self._pace)
+        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS * self.recipe.pace)
         self.shorten_average()
 
     def shorten_average(self) -> None:
@@ -90,18 +75,6 @@ class Calibration(nn.Module):
         self.return_size = math.sqrt((1 - share) * self.return_size**2 + share * returns.square().mean().item())
         self.largest_return = max(self.largest_return, returns.abs().max().item())
         self.scale = self.return_size or 1.0
-
-    def observe_guidance(self, rewards: np.ndarray, terminations: int) -> None:
-        """Rewards that change smoothly with the state show the way, and so do terminations.
-
-        Constant rewards do not, and nor do ones that jump about with each action, such as a cost of effort.
-        """
-        near, far = (np.abs(rewards - np.roll(rewards, lag)).mean(dtype=float) for lag in (1, len(rewards) // 2))
-        roughness = float(np.interp(near / far, (_SMOOTH_REWARDS, 1), (0, 1))) if far else 1.0
-        unknown = 1 / (1 + (terminations / _TELLING_ENDINGS) ** 2)
-        # Where every step pays and the end is what hurts, all safe states look alike, and the familiar ones are safest.
-        wariness = _WARINESS * (1 - unknown) if rewards.min() > 0 else 0.0
-        self._aimlessness = roughness**2 * (unknown - wariness)
 
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
         """Set T so that the fixed point is soft-optimal for an entropy weight of ``ent_coef``, in reward units."""
@@ -130,7 +103,7 @@ class Calibration(nn.Module):
 
     @property
     def learning_rate(self) -> float:
-        return self._falling(_FIRST_RATE, _LAST_RATE, _RATE_HALF_LIFE * self._rate_pace)
+        return self._falling(self.recipe.first_rate, _LAST_RATE, _RATE_HALF_LIFE * self.recipe.rate_pace)
 
     @property
     def doubt(self) -> float:
@@ -140,14 +113,14 @@ class Calibration(nn.Module):
     @property
     def curiosity(self) -> float:
         """The weight of the bonus for unusual observations. Experience and logs take its place."""
-        youth = 1 - self.age / self._curious_steps
-        return _FIRST_CURIOSITY * self._aimlessness * max(youth - self.caution, 0.0) ** 2
+        youth = 1 - self.age / (_CURIOUS_STEPS * self.recipe.curiosity_pace)
+        return _FIRST_CURIOSITY * self.appetite * max(youth - self.caution, 0.0) ** 2
 
     @property
     def focus(self) -> float:
         """How far the fit of a Box's energy narrows to the actions that the policy takes: an exponent on their odds."""
         # It waits for experience of the policy's own: narrowing the fit of another's logs starves it of data.
-        return self._full_focus * min(self.age / _FOCUS_STEPS, 1 - self.caution) ** 3
+        return self.recipe.full_focus * min(self.age / _FOCUS_STEPS, 1 - self.caution) ** 3
 
     def average_rate(self, averaging: float) -> float:
         """The Polyak rate that averages over that share of the updates; over less at first, when all moves fast."""
@@ -155,9 +128,9 @@ class Calibration(nn.Module):
 
     @property
     def _goal(self) -> float:
-        # Choices that work only together look bad while they are random. A high T means clear gaps, so it can end.
-        haste = 1 + self._is_factored * (self.temperature / _HASTY_TEMPERATURE) ** 2
-        return self._falling(_FIRST_GOAL, self._last_goal, _GOAL_HALF_LIFE * self._goal_pace / haste)
+        # A high T means clear gaps between actions.
+        haste = 1 + self.recipe.hasty * (self.temperature / _HASTY_TEMPERATURE) ** 2
+        return self._falling(_FIRST_GOAL, self.recipe.last_goal, _GOAL_HALF_LIFE * self.recipe.goal_pace / haste)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
         return last + (first - last) / (1 + (self.age / half_life) ** 1.5)

@@ -15,7 +15,6 @@ State = tuple[np.ndarray, ...]
 
 # Untrained cells keep their contents for anything from one step to this many (Tallec and Ollivier, 2018).
 _LONGEST_HOLD = 64
-_GAIN, _CLOSE = 1.7, 1.0
 
 
 def cues_of(distribution: Levels, actions: th.Tensor) -> th.Tensor:
@@ -100,11 +99,12 @@ class Remembering(nn.Module):
         inputs = int(extractor.features_dim) + cue_width
         self.extractor, self.first_layer, self.features_dim = extractor, first_layer, extractor.features_dim + size
         self.lstm = nn.LSTM(inputs, size, layers)
-        nn.init.uniform_(self.lstm.all_weights[0][0], -_GAIN * inputs**-0.5, _GAIN * inputs**-0.5)
+        # By the number of inputs. Torch goes by the LSTM's size, and a few features would hardly register.
+        nn.init.kaiming_uniform_(self.lstm.all_weights[0][0], nonlinearity="linear")
         for _, _, bias, _ in self.lstm.all_weights:
             input_gate, forget_gate, _, _ = bias.data.chunk(4)
             forget_gate.uniform_(0, np.log(_LONGEST_HOLD))
-            input_gate.copy_(-_CLOSE * forget_gate)
+            input_gate.copy_(-forget_gate)
 
     def forward(self, inputs: Step | Sequences) -> th.Tensor:
         features = self.extractor(inputs.observations)

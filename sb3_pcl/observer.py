@@ -5,6 +5,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.consistency import returns_to_go
+from sb3_pcl.curiosity import appetite
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.ring import Ring
 
@@ -36,7 +37,7 @@ class Observer:
                     batch = buffer.take(ring, ring.between(start, stop), env)
                     policy.encoder.observe([part[: stop - start] for part in batch.observations])
                 rewards, linked = ring.rewards_of(ring.between(min(start, stop - _RETURN_STEPS * ring.n_envs), stop))
-                calibration.observe_guidance(rewards, ring.terminations)
+                calibration.appetite = appetite(rewards, ring.terminations)
                 rewards = rewards if env is None else env.normalize_reward(rewards)
                 returns = returns_to_go(th.from_numpy(rewards).double(), th.from_numpy(linked).double() * gamma)
                 # After a surprise the whole stretch counts, or a jackpot would be diluted by a batch of a few steps.

@@ -37,7 +37,6 @@ _INTERVALS = {
     "trust": "[0, 1)",
     "priority_strength": "[0, 50]",
     "priority_correction": "[0, 1]",
-    "fresh_share": "[0, 1]",
     "fresh_age": "(0, inf)",
     "random_share": "[0, 1]",
     "averaging": "[0, 1]",
@@ -72,7 +71,7 @@ class PCL(MadeFromLogs):
     :param priority_strength: The best episodes are drawn ``exp(priority_strength)`` times as often as the worst.
         With ``replay_episodes`` it is the paper's alpha, in ``exp(alpha * return)``.
     :param priority_correction: The exponent of the importance weights: 1 undoes the priorities' bias, 0 keeps it.
-    :param fresh_share: The share of windows drawn by recency instead of by return.
+    :param fresh_share: The share of windows drawn by recency instead of by return. "auto" suits the actions.
     :param fresh_age: The mean age of those windows, in transitions.
     :param replay_episodes: If set, learn from whole episodes as published, not from windows: one update on the newest
         steps, then one on this many replayed episodes.
@@ -124,7 +123,7 @@ class PCL(MadeFromLogs):
         full_gradient: bool = False,
         priority_strength: float = 0.5,
         priority_correction: float = 1.0,
-        fresh_share: float = 0.15,
+        fresh_share: float | str = "auto",
         fresh_age: float = 512.0,
         replay_episodes: int | None = None,
         random_share: float = 0.05,
@@ -180,6 +179,8 @@ class PCL(MadeFromLogs):
     def _setup_model(self) -> None:
         arguments.check_whole_numbers(self, _LEAST, _OPTIONAL_LEAST)
         arguments.check_numbers(self, _INTERVALS, _OPTIONAL_INTERVALS)
+        if self.fresh_share != "auto":
+            self.fresh_share = arguments.number_in("fresh_share", self.fresh_share, "[0, 1]")
         arguments.check_subclass("replay_buffer_class", self.replay_buffer_class, TrajectoryBuffer)
         if not isinstance(self.full_gradient, bool):
             raise ValueError(f"full_gradient must be True or False, not {self.full_gradient!r}.")
@@ -224,7 +225,7 @@ class PCL(MadeFromLogs):
         return self
 
     def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
-        interval = self.policy.transitions_per_update
+        interval = self.policy.calibration.recipe.transitions_per_update
         until_update = interval - self.replay_buffer.recent.total % interval
         transitions = min(until_update, total_timesteps - self.num_timesteps)
         return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
@@ -238,7 +239,7 @@ class PCL(MadeFromLogs):
             return self.gradient_steps
         # Steps collected before learning starts earn their updates too.
         earned, made = (
-            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.transitions_per_update
+            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.calibration.recipe.transitions_per_update
             for n in (self.replay_buffer.recent.total, self._steps_trained_on)
         )
         return (earned - made) * self.gradient_steps

@@ -14,8 +14,10 @@ from sb3_pcl.base_policy import LevelsPolicy, NetArch
 from sb3_pcl.calibration import Calibration
 from sb3_pcl.distributions import Cells
 from sb3_pcl.grids import GridCNN
+from sb3_pcl.hardware import CONVOLUTION, contains
 from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.observations import category_bounds
+from sb3_pcl.recipe import recipe_for
 from sb3_pcl.support import Support
 from sb3_pcl.trajectories import Batch
 
@@ -25,7 +27,6 @@ _VALUE_GAIN, _ADVANTAGE_GAIN = 0.6, 0.15
 _SMALL_SPACES = 24
 # From this many observed numbers on, a task gets a wider network, and longer at a high learning rate.
 _MANY_INPUTS = 8
-_TRANSITIONS_PER_UPDATE = 16
 
 
 class Estimates(NamedTuple):
@@ -58,9 +59,6 @@ class PCLPolicy(LevelsPolicy):
         return sum(math.prod(space.shape) for space in self.layout.spaces) >= _MANY_INPUTS
 
     def _build(self) -> nn.Module:
-        states = sum(spaces.flatdim(space) for space in self.layout.spaces if category_bounds(space))
-        continuous, many_states = self.codec.choices is None, states >= _MANY_INPUTS
-        self.calibration = Calibration(self.codec.dimensions, continuous, self._has_many_inputs, many_states)
         # Saved with the weights, which mean other actions in another space.
         self.register_buffer("action_ends", th.tensor(self.codec.ends()))
         self.live = self._make_network()
@@ -81,9 +79,16 @@ class PCLPolicy(LevelsPolicy):
         ]
         stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN, GridCNN)
         self._has_modes = self.dropout > 0 or not stock_extractor
-        # More inputs repay more updates, unless a convolution or a memory makes each one dear.
-        is_plain = not any(isinstance(module, nn.Conv2d | nn.Conv3d | nn.LSTM) for module in self.live.modules())
-        self.transitions_per_update = _TRANSITIONS_PER_UPDATE // (2 if self._has_many_inputs and is_plain else 1)
+        states = sum(spaces.flatdim(space) for space in self.layout.spaces if category_bounds(space))
+        recipe = recipe_for(
+            self.codec.dimensions,
+            continuous=self.codec.choices is None,
+            many_inputs=self._has_many_inputs,
+            many_states=states >= _MANY_INPUTS,
+            convolves=contains(self.live, CONVOLUTION),
+            remembers=contains(self.live, nn.LSTM),
+        )
+        self.calibration = Calibration(recipe)
         return self.live
 
     def _make_network(self, is_clone: bool = False) -> PiVNetwork:

@@ -14,6 +14,7 @@ from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.trajectories import Batch
 
+# Steps of a window after its burn-in.
 _WINDOW = 32
 
 

@@ -50,7 +50,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     full_gradient: bool
     priority_strength: float
     priority_correction: float
-    fresh_share: float
+    fresh_share: Any
     fresh_age: float
     replay_episodes: int | None
     averaging: float
@@ -101,12 +101,13 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         strength, correction = self.priority_strength, self.priority_correction
         window = self.policy.window_options(self.path_length)
         if self.replay_episodes is None:
+            fresh_share = self.policy.calibration.recipe.fresh_share if self.fresh_share == "auto" else self.fresh_share
             windows = buffer.sample(
                 batch_size,
                 env,
                 priority_strength=strength,
                 priority_correction=correction,
-                fresh_share=self.fresh_share if online else 0.0,
+                fresh_share=fresh_share if online else 0.0,
                 fresh_age=self.fresh_age,
                 favour_kept=online,
                 **window,

@@ -1,0 +1,25 @@
+"""Whether a young learner should seek unusual observations, or keep away from them."""
+
+import numpy as np
+
+# Rewards count as smooth if neighbours differ by less than this share of what distant ones do.
+_SMOOTH = 0.75
+# This many terminations halve the appetite.
+_TELLING_ENDINGS = 6
+_WARINESS = 1.5
+
+
+def appetite(rewards: np.ndarray, terminations: int) -> float:
+    """Up to 1 where nothing in the task shows the way, 0 where something does, and below 0 where it asks to stay put.
+
+    Rewards that change smoothly with the state show the way, and so do terminations. Constant rewards do not, and nor
+    do ones that jump about with each action, such as a cost of effort.
+
+    :param rewards: Those of recent steps, in order.
+    """
+    near, far = (np.abs(rewards - np.roll(rewards, lag)).mean(dtype=float) for lag in (1, len(rewards) // 2))
+    roughness = float(np.interp(near / far, (_SMOOTH, 1), (0, 1))) if far else 1.0
+    unknown = 1 / (1 + (terminations / _TELLING_ENDINGS) ** 2)
+    # Where every step pays and only the end hurts, all safe states look alike, and the familiar ones are safest.
+    wariness = _WARINESS * (1 - unknown) if rewards.min() > 0 else 0.0
+    return roughness**2 * (unknown - wariness)
