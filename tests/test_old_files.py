@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
+from sb3_contrib.common.wrappers import ActionMasker
 
 from sb3_pcl import PCL, REINFORCE, Episodes
+from tests.envs import Bandit
 
 SAVED = Path(__file__).parent / "saved"
 ANSWERS = json.loads((SAVED / "answers-1.json").read_text())
@@ -35,3 +38,24 @@ def test_a_buffer_and_episodes_hold_what_they_held():
         assert episodes.lengths.tolist() == [200, 40]
         np.testing.assert_allclose(episodes.returns, ANSWERS["returns"], rtol=1e-6)
         np.testing.assert_array_equal(episodes.observations[: len(OBSERVATIONS)], OBSERVATIONS)
+
+
+def board():
+    env = Bandit(lambda action, *_: action, spaces.Discrete(3), spaces.Box(0, 1, (3, 3, 2)))
+    return ActionMasker(env, lambda _: [True, True, False])
+
+
+def second_step(model):
+    cells = np.linspace(0, 1, 18, dtype=np.float32).reshape(3, 3, 2)
+    return model.action_probabilities(cells, state=model.predict(cells[::-1], deterministic=True)[1]).astype(float)
+
+
+def test_a_model_with_a_memory_and_a_grid_and_its_masked_buffer():
+    model = PCL.load(SAVED / "pcl-2", board())
+    np.testing.assert_allclose(
+        second_step(model), json.loads((SAVED / "answers-2.json").read_text())["pcl-2"], atol=1e-4
+    )
+    model.load_replay_buffer(SAVED / "buffer-2")
+    assert Episodes.from_replay_buffer(model.replay_buffer).action_masks.tolist() == [[True, True, False]] * 120
+    updates = model._n_updates
+    assert model.learn(32)._n_updates > updates
