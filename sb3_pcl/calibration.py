@@ -12,7 +12,7 @@ _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _GOAL_HALF_LIFE, _HASTY_TEMPERATURE = 0.9, 10_000, 0.3
 _LAST_RATE, _RATE_HALF_LIFE = 3e-4, 12_000
 _FOCUS_STEPS = 6000
-_FIRST_CURIOSITY, _CURIOUS_STEPS = 0.01, 8_000
+_CURIOUS_STEPS = 8_000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -114,7 +114,7 @@ class Calibration(nn.Module):
     def curiosity(self) -> float:
         """The weight of the bonus for unusual observations. Experience and logs take its place."""
         youth = 1 - self.age / (_CURIOUS_STEPS * self.recipe.curiosity_pace)
-        return _FIRST_CURIOSITY * self.appetite * max(youth - self.caution, 0.0) ** 2
+        return self.appetite * max(youth - self.caution, 0.0) ** 2
 
     @property
     def focus(self) -> float:

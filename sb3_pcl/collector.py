@@ -230,6 +230,7 @@ class Collector(Predicts):
                 self._reset_mark = _reset_mark(env.unwrapped)
                 self._memory = self._memory or self.policy.recall(env.num_envs)
             self._masking = use_masking and self.policy.codec.choices is not None and offers_masks(env)
+            self.used_masks = self.used_masks or self._masking or buffer.recent.has_masks
             self.policy.set_training_mode(False)
             # Ctrl-C can land while torch switches gradients off. Leaving these blocks switches them back.
             with th.inference_mode(False), th.enable_grad():

@@ -6,12 +6,15 @@ import numpy as np
 _SMOOTH = 0.75
 # This many terminations halve the appetite.
 _TELLING_ENDINGS = 6
-_WARINESS = 1.5
+_MOST, _WARINESS = 0.01, 1.5
+# How far a normal distribution's first decile is from its last, in standard deviations.
+_DECILES_APART = 2.56
 
 
-def appetite(rewards: np.ndarray, terminations: int) -> float:
-    """Up to 1 where nothing in the task shows the way, 0 where something does, and below 0 where it asks to stay put.
+def appetite(rewards: np.ndarray, terminations: int, scale: float) -> float:
+    """The bonus for a unit of surprise, in units of ``scale``.
 
+    It is positive where nothing in the task shows the way, 0 where something does, and negative where it pays to stay.
     Rewards that change smoothly with the state show the way, and so do terminations. Constant rewards do not, and nor
     do ones that jump about with each action, such as a cost of effort.
 
@@ -22,4 +25,6 @@ def appetite(rewards: np.ndarray, terminations: int) -> float:
     unknown = 1 / (1 + (terminations / _TELLING_ENDINGS) ** 2)
     # Where every step pays and only the end hurts, all safe states look alike, and the familiar ones are safest.
     wariness = _WARINESS * (1 - unknown) if rewards.min() > 0 else 0.0
-    return roughness**2 * (unknown - wariness)
+    # An offset swells the scale, and the bonus must not swamp the differences that everyday rewards do have.
+    spread = float(np.ptp(np.quantile(rewards, (0.1, 0.9)))) / _DECILES_APART / scale
+    return min(_MOST, spread or _MOST) * roughness**2 * (unknown - wariness)

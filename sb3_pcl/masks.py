@@ -1,10 +1,11 @@
 """Action masks, in sb3-contrib's layout: each dimension's choices in turn, two for a bit, and True where legal."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_pcl.actions import ActionCodec
 
@@ -13,6 +14,9 @@ _METHOD = "action_masks"
 
 def offers_masks(env: VecEnv) -> bool:
     """Whether these environments, which have been reset, have ``action_masks()``."""
+    if isinstance(env.unwrapped, DummyVecEnv) and env.has_attr(_METHOD) and not callable(env.get_attr(_METHOD)[0]):
+        warnings.warn("The environment's action_masks is not a method, so no action is masked.", stacklevel=2)
+        return False
     # A hand-written VecEnv often leaves these two methods as stubs.
     try:
         answers = env.env_method(_METHOD) if env.has_attr(_METHOD) else None
@@ -37,8 +41,8 @@ def checked_masks(masks: Any, rows: int, codec: ActionCodec) -> np.ndarray:
         given = np.asarray(masks)
     except ValueError:
         raise ValueError(f"action_masks must be one flat array of {codec.mask_width} entries, not ragged.") from None
-    # As booleans, the 0 and -inf of an additive mask would mean the opposite.
-    if given.dtype != bool and not (given.astype(float) >= 0).all():
+    # Read as booleans, an additive mask or a list of legal choices would mean something else.
+    if given.dtype != bool and np.count_nonzero((given != 0) & (given != 1)):
         raise ValueError(f"action_masks must be True where a choice is legal and False elsewhere, not {masks}.")
     if given.size != rows * codec.mask_width or (rows > 1 and given.ndim > 1 and len(given) != rows):
         raise ValueError(

@@ -37,9 +37,9 @@ class Observer:
                     batch = buffer.take(ring, ring.between(start, stop), env)
                     policy.encoder.observe([part[: stop - start] for part in batch.observations])
                 rewards, linked = ring.rewards_of(ring.between(min(start, stop - _RETURN_STEPS * ring.n_envs), stop))
-                calibration.appetite = appetite(rewards, ring.terminations)
                 rewards = rewards if env is None else env.normalize_reward(rewards)
                 returns = returns_to_go(th.from_numpy(rewards).double(), th.from_numpy(linked).double() * gamma)
                 # After a surprise the whole stretch counts, or a jackpot would be diluted by a batch of a few steps.
                 calibration.observe_returns(returns, steps=len(returns) if surprised else stop - start)
+                calibration.appetite = appetite(rewards, ring.terminations, calibration.scale)
             self._seen[ring] = ring.total, ring.largest_reward

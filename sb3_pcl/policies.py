@@ -78,7 +78,8 @@ class PCLPolicy(LevelsPolicy):
             for network in (self.live, self.lagged, self.average)
         ]
         stock_extractor = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN, GridCNN)
-        self._has_modes = self.dropout > 0 or not stock_extractor
+        # cuDNN takes an LSTM's gradient only in training mode.
+        self._has_modes = self.dropout > 0 or not stock_extractor or contains(self.live, nn.LSTM)
         states = sum(spaces.flatdim(space) for space in self.layout.spaces if category_bounds(space))
         recipe = recipe_for(
             self.codec.dimensions,

@@ -1,5 +1,6 @@
 """Asking a model what to do."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ class Predicts(BaseAlgorithm):
     """The part of an algorithm that passes a user's questions to its policy."""
 
     policy: LevelsPolicy
+    #: Whether the model has learned with masks, and so has never found out what is illegal.
+    used_masks = False
 
     def predict(
         self,
@@ -28,6 +31,12 @@ class Predicts(BaseAlgorithm):
         :param episode_start: With memory, True for each observation that begins an episode.
         :param action_masks: True for each legal choice, in sb3-contrib's layout.
         """
+        if self.used_masks and action_masks is None:
+            warnings.warn(
+                "This model learned with action masks, so without them it may choose illegal actions. Pass "
+                "action_masks, as sb3-contrib's evaluate_policy does, or train with learn(use_masking=False).",
+                stacklevel=2,
+            )
         observation = self._observation_for_policy(observation)
         actions, state = self.policy.predict(observation, state, episode_start, deterministic, action_masks)
         return self._actions_for_user(actions), state

@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_pcl.export import export_policy, learned_with_masks
+from sb3_pcl.export import export_policy
 from sb3_pcl.storage import PathOrFile, atomic_write, check_version
 
 MODEL_FORMAT_VERSION = 2
@@ -31,7 +31,6 @@ class SavedSafely(BaseAlgorithm):
     ) -> None:
         """Save as SB3 does, but an existing file is replaced only by a complete one."""
         self.saved_format = {"name": self.format_name, "version": MODEL_FORMAT_VERSION}
-        self.used_masks = learned_with_masks(self)  # for export, since the file holds no replay
         with atomic_write(path, ".zip") as file:
             super().save(file, exclude, include)
 

@@ -32,8 +32,9 @@ class Support(QuickModule):
     def __init__(self, clone: PiVNetwork, distribution: Levels) -> None:
         super().__init__()
         self.clone, self.distribution = clone.eval().requires_grad_(False), distribution
+        outputs = th.zeros(1, distribution.inputs, device=next(distribution.buffers()).device)
         #: 1 for each level that the logs contain.
-        self.register_buffer("logged", th.zeros(distribution.energies(th.zeros(1, distribution.inputs)).shape[1:]))
+        self.register_buffer("logged", th.zeros(distribution.energies(outputs).shape[1:]))
         #: The log of the least probability that is supported, relative to the likeliest level's.
         self.register_buffer("threshold", th.zeros(()))
         #: 0 for a logger that acts at random, rising to 1 for one with clear preferences.

@@ -464,3 +464,20 @@ def test_masks_follow_into_a_wider_action_space(tmp_path):
     masks = Episodes.from_replay_buffer(model.add_episodes(logs).learn(100).replay_buffer).action_masks
     np.testing.assert_array_equal(masks[:180], np.tile(wanted, (2, 1)))
     assert model.logger.name_to_value["train/loss"] < 1e3
+
+
+def test_a_model_that_learned_with_masks_warns_when_it_gets_none(tmp_path):
+    env = ActionMasker(Bandit(lambda action, *_: action, spaces.Discrete(3)), lambda _: [True, True, False])
+    PCL("MlpPolicy", env).learn(10).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="learned with action masks"):
+        PCL.load(tmp_path / "model").predict(0)
+    with pytest.raises(ValueError, match="True where a choice is legal"):
+        PCL.load(tmp_path / "model").predict(0, action_masks=[0, 1, 2])
+
+
+def test_an_attribute_that_is_no_method_masks_nothing():
+    env = Bandit(lambda action, *_: action, spaces.Discrete(3))
+    env.action_masks = np.array([True, True, False])
+    with pytest.warns(UserWarning, match="not a method"):
+        model = PCL("MlpPolicy", env, seed=0).learn(60)
+    assert 2 in Episodes.from_replay_buffer(model.replay_buffer).actions

@@ -17,7 +17,7 @@ from sb3_pcl.export.formats import METADATA_KEY, as_onnx, as_program, quiet_expo
 from sb3_pcl.export.probes import Probes
 from sb3_pcl.storage import atomic_write
 
-__all__ = ["METADATA_KEY", "export_policy", "lacks_its_vec_normalize", "learned_with_masks"]
+__all__ = ["METADATA_KEY", "export_policy", "lacks_its_vec_normalize"]
 
 
 def export_policy(
@@ -52,7 +52,7 @@ def export_policy(
             "Pass vec_normalize, or the export will need normalised observations.",
             stacklevel=2,
         )
-    if masks is None and learned_with_masks(model):
+    if masks is None and getattr(model, "used_masks", False):
         warnings.warn(
             "This model learned with action masks, and without them the file may choose an illegal action. "
             "Pass masks=True to add their input, or masks=False to do without.",
@@ -79,13 +79,6 @@ def export_policy(
 def lacks_its_vec_normalize(model: BaseAlgorithm) -> bool:
     """Whether a model learned from normalised observations, and no longer has the statistics."""
     return model.env is None and getattr(model, "used_vec_normalize", False)
-
-
-def learned_with_masks(model: BaseAlgorithm) -> bool:
-    """Whether a model has met masks, in an environment or in logs. It has then never learned what is illegal."""
-    buffer = getattr(model, "replay_buffer", None)
-    stored = buffer is not None and (buffer.kept.has_masks or buffer.recent.has_masks)
-    return bool(stored or getattr(model, "_masking", False) or getattr(model, "used_masks", False))
 
 
 def _gives_channels_last(model: BaseAlgorithm) -> bool:

@@ -57,7 +57,27 @@ class Evaluation(MaskableEvalCallback):
         self.use_masking = isinstance(self.model, PCL | REINFORCE) and is_masking_supported(self.eval_env)
 
     def _on_step(self) -> bool:
-        return super()._on_step() if self.use_masking else EvalCallback._on_step(self)
+        if not self.use_masking:
+            return EvalCallback._on_step(self)
+        model, self.model = self.model, _KeepingState(self.model)  # type: ignore[assignment]
+        try:
+            return super()._on_step()
+        finally:
+            self.model = model
+
+
+class _KeepingState:
+    """A model that threads its own recurrent state, which sb3-contrib's masked evaluation drops."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._state = model, None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def predict(self, observation: Any, state: Any = None, **options: Any) -> Any:
+        actions, self._state = self._model.predict(observation, self._state, **options)
+        return actions, self._state
 
 
 class TrialEvaluation(TrialEvalCallback, Evaluation):

@@ -1,0 +1,60 @@
+"""Exploration finds what chance would not, and does not outbid real rewards."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from sb3_pcl import PCL
+from sb3_pcl.curiosity import appetite
+from tests.envs import mean_return
+
+NOISE = np.random.default_rng(0).normal(size=1000)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminations", "expected"),
+    [
+        (np.full(1000, -1.0), 0, 0.01),
+        (np.full(1000, -1.0), 6, 0.005),
+        (np.sin(np.arange(1000) / 50), 0, 0.0),
+        (np.ones(1000), 600, -0.015),
+        (1 + 0.1 * NOISE, 0, 0.1 / 50),
+    ],
+    ids=["flat", "some endings", "smooth", "survival", "small differences on an offset"],
+)
+def test_the_bonus_suits_the_rewards(rewards, terminations, expected):
+    assert appetite(rewards, terminations, scale=50) == pytest.approx(expected, rel=0.25)
+
+
+class Shaky(gym.Env):
+    """Action 1 pays less, and only makes the sensor noisier."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        sensor, luck = self.np_random.normal(size=2)
+        return np.float32([sensor * (1 if action else 0.1)]), 1 - 0.3 * action + 0.1 * luck, False, False, {}
+
+
+@pytest.mark.slow
+def test_novelty_does_not_outbid_a_reward():
+    model = PCL("MlpPolicy", gym.wrappers.TimeLimit(Shaky(), 200), seed=0).learn(4000)
+    assert not model.predict(np.float32([[-0.1], [0.0], [0.1]]), deterministic=True)[0].any()
+
+
+@pytest.mark.slow
+def test_a_cost_of_effort_does_not_stop_the_search():
+    model = PCL("MlpPolicy", "MountainCarContinuous-v0", seed=0).learn(8000)
+    assert mean_return(model, "MountainCarContinuous-v0", 3) > 85
+
+
+def test_a_rare_state_is_explored_warmer_by_the_root_of_its_rarity():
+    policy = PCL("MlpPolicy", "FrozenLake-v1").policy
+    policy.encoder.observe([policy.obs_to_tensor(np.repeat([0, 1], [99, 24]))[0]])
+    heat = policy.encoder.heat(policy.encode(policy.obs_to_tensor(np.arange(3))[0]))
+    np.testing.assert_allclose(heat, [1, 2, 10], rtol=1e-6)
