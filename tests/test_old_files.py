@@ -47,7 +47,8 @@ def board():
 
 def second_step(model):
     cells = np.linspace(0, 1, 18, dtype=np.float32).reshape(3, 3, 2)
-    return model.action_probabilities(cells, state=model.predict(cells[::-1], deterministic=True)[1]).astype(float)
+    _, state = model.policy.predict(cells[::-1], deterministic=True)
+    return model.action_probabilities(cells, state=state).astype(float)
 
 
 def test_a_model_with_a_memory_and_a_grid_and_its_masked_buffer():

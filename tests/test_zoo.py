@@ -57,6 +57,24 @@ class Masked(Toy):
         return float(self.action_masks()[action])
 
 
+class Cued(gym.Env):
+    # Shows a cue, then a blank, and pays for naming the cue then.
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.asked = int(self.np_random.integers(2)), False
+        return self.cue, {}
+
+    def step(self, action):
+        over, self.asked = self.asked, True
+        return 2, float(over and action == self.cue), over, False, {}
+
+    def action_masks(self):
+        return [True, True]
+
+
+gym.register("Cued-v0", Cued)
 vector = gym.spaces.Box(-1, 1, (2,))
 gym.register("Masked-v0", lambda: Masked(vector))
 gym.register("Dict-v0", lambda: Toy(gym.spaces.Dict(a=vector, b=gym.spaces.Discrete(3))))
@@ -103,6 +121,8 @@ def commands():
     yield "memory", with_memory.replace("\\\n", "").replace("-n 2000", "-n 120 -f memory")
     yield "memory enjoy", "enjoy --algo pcl --env Pendulum-v1 -f memory --no-render -n 200"
     yield "a2c", "train --algo a2c --env Masked-v0 -f masked -n 20 --eval-freq 10 --eval-episodes 1"
+    cued = """--env Cued-v0 -n 800 --eval-freq 800 --eval-episodes 30 -params policy:"'MlpLstmPolicy'" batch_size:64"""
+    yield "cued", f"train --algo pcl -f cued --seed 0 {cued}"
     masked = "--algo pcl --env Masked-v0 -f masked -n 20"
     yield "masked train", f"train {masked} --eval-freq 10"
     yield "masked tune", f"train {masked} -optimize --n-trials 1 --no-optim-plots"
@@ -197,6 +217,10 @@ def test_evaluation_and_playback_are_masked(runs):
     assert (np.load(runs.folder / "masked/pcl/Masked-v0_1/evaluations.npz")["results"] == 10).all()
     assert "Value:  10.0" in runs.output("masked tune")
     assert "Mean reward: 10.00" in runs.output("masked enjoy")
+
+
+def test_a_masked_evaluation_keeps_the_memory(runs):
+    assert "episode_reward=1.00" in runs.output("cued")
 
 
 def test_the_zoos_own_algorithms_still_run(runs):
