@@ -39,6 +39,7 @@ class LearnsFromLogs(Trainer):
         """Keep logs or demonstrations in replay, safe from eviction, with a share of every batch."""
         arguments.check_subclass("episodes", type(episodes), Episodes)
         self.replay_buffer.add_trajectories(as_kept_trajectories(episodes, self.policy, self.labels))
+        self.used_masks = self.used_masks or episodes.action_masks is not None
         self.logged_episodes = np.concatenate([self.logged_episodes, fingerprints(episodes)])
         calibration = self.policy.calibration
         if not calibration.caution:
