@@ -43,13 +43,11 @@ class Memory:
         self.cues = cues_of(self._distribution, actions.to(self.cues.device))
 
     def forget(self, ended: np.ndarray) -> None:
+        """Start afresh where ``ended`` is true."""
         if ended.any():
-            self.clear(th.tensor(ended, device=self.cues.device))
-
-    def clear(self, rows: th.Tensor) -> None:
-        """Start afresh where ``rows`` is true."""
-        self.cues = th.where(rows[:, None], 0.0, self.cues)
-        self.layers = [tuple(th.where(rows[:, None], 0.0, each) for each in layer) for layer in self.layers]
+            rows = th.tensor(ended, device=self.cues.device)[:, None]
+            self.cues = th.where(rows, 0.0, self.cues)
+            self.layers = [tuple(th.where(rows, 0.0, each) for each in layer) for layer in self.layers]
 
     def tensors(self) -> tuple[th.Tensor, ...]:
         return (*map(th.stack, zip(*self.layers, strict=True)), self.cues[None])

@@ -156,9 +156,8 @@ class PCLPolicy(LevelsPolicy):
 
     def logits(self, inputs: Any, legal: th.Tensor | None = None, exploring: bool = False) -> th.Tensor:
         logits = self._logits((self.live if exploring else self.average).policy_outputs(inputs), legal)
-        if self.support is None or (penalties := self.penalties(inputs, legal)) is None:
-            return logits
-        return logits + penalties
+        penalties = self.penalties(inputs, legal)
+        return logits if penalties is None else logits + penalties
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
         if self.support is None or not self.calibration.caution:
@@ -167,7 +166,7 @@ class PCLPolicy(LevelsPolicy):
 
     def _logits(self, outputs: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
         logits = self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
-        return logits if legal is None else self.distribution.masked(logits, legal)
+        return self.distribution.masked(logits, legal)
 
     def estimates(self, network: PiVNetwork, inputs: Any, legal: th.Tensor | None = None) -> Estimates:
         """What one of the three networks makes of these inputs."""

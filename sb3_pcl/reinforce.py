@@ -209,7 +209,7 @@ class REINFORCE(SavedSafely, Collector):
         self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", loss)
-        self.logger.record("train/entropy", policy.distribution.entropy(log_probs).mean().item())
+        self.logger.record("train/entropy", policy.distribution.mean_entropy(log_probs))
 
     def dump_logs(self) -> None:
         OnPolicyAlgorithm.dump_logs(self, self._n_updates)  # type: ignore[arg-type]

@@ -55,8 +55,8 @@ class Widening:
                 state[name] = th.cat((tensor[:, : -len(cues)], tensor[:, -len(cues) :] @ cues), 1)
         state["action_ends"] = self._new.action_ends
         if "support.logged" in state:
-            carried = th.einsum("kdl,dlm->kdm", state["support.combinations"].double(), self._mixes)
-            state["support.combinations"] = (carried * self._inside).float()
+            moved = th.einsum("kdl,dlm->kdm", state["support.combinations"].double(), self._mixes)
+            state["support.combinations"] = (moved * self._inside).float()
             touched = th.einsum("dl,dlm->dm", state["support.logged"].double(), self._mixes) > 0
             state["support.logged"] = (touched & self._inside).float()
         return state
