@@ -167,11 +167,11 @@ class LevelsPolicy(QuickModule, BasePolicy):
             )
         encoded = self.encoder.forward(tensors)
         inputs = encoded if memory is None else memory.step(encoded)
-        logits = self.jointly(self.logits(inputs, masks, random_share is not None))
+        logits = self.jointly(self.logits(inputs, masks, random_share is not None)).cpu().numpy()
         if deterministic:
-            return self.distribution.mode(logits).cpu().numpy()
+            return self.distribution.mode(logits)
         heat = self.encoder.heat(encoded) if random_share else None
-        return self.distribution.sample(logits.cpu().numpy(), random_share or 0.0, heat)
+        return self.distribution.sample(logits, random_share or 0.0, heat)
 
     def jointly(self, logits: th.Tensor) -> th.Tensor:
         """Apply any restriction that ties action dimensions together. It comes last, after masks."""

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_pcl.curiosity import appetite, hardship, unguided
 from sb3_pcl.recipe import Recipe
 
 _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _GOAL_HALF_LIFE, _HASTY_TEMPERATURE = 0.9, 10_000, 0.3
 _LAST_RATE, _RATE_HALF_LIFE = 3e-4, 12_000
+_RESTING_RATE, _RESTING_HALF_LIFE = 3e-5, 150_000
 _FOCUS_STEPS = 6000
-_CURIOUS_STEPS = 8_000
+_PATIENT_STEPS, _IMPATIENCE_HALF_LIFE = 3000, 60_000
+_CURIOUS_STEPS, _UNGUIDED_STEPS = 8_000, 32_000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
 _AGE_AFTER_LOGS = 12_000
@@ -26,8 +30,11 @@ class Calibration(nn.Module):
     age, never a call's budget, so they are the same whether a run is whole, split, resumed or stopped early.
     """
 
-    _SAVED = ("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution")
-    # Only floats live here, and nn.Module's way of setting them is slow.
+    _SAVED = (
+        *("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution"),
+        "can_end",  # since model format 3
+    )
+    # Only numbers live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self, recipe: Recipe) -> None:
@@ -46,14 +53,19 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        #: See ``curiosity.appetite``. It is not saved, but measured again.
+        #: 1 once an episode has terminated.
+        self.can_end = 0.0
+        #: See ``curiosity``'s functions of these names. They are not saved, but measured again.
         self.appetite = 0.0
+        self.hardship = 0.0
+        self.unguided = False
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        vars(self).update(zip(self._SAVED, state.tolist(), strict=True))
+        self.can_end = 1.0  # keeps a model of an earlier format on the schedule that it had
+        vars(self).update(zip(self._SAVED, state.tolist(), strict=False))
 
     def grow_older(self, steps: int) -> None:
         self.age += steps
@@ -76,16 +88,22 @@ class Calibration(nn.Module):
         self.largest_return = max(self.largest_return, returns.abs().max().item())
         self.scale = self.return_size or 1.0
 
+    def observe_rewards(self, rewards: np.ndarray, terminations: int) -> None:
+        """Take in the rewards of recent steps, in order, and how many stored episodes have terminated."""
+        self.can_end = max(self.can_end, float(terminations > 0))
+        self.appetite, self.hardship = appetite(rewards, terminations, self.scale), hardship(rewards)
+        self.unguided = unguided(rewards, self.recipe.continuous)
+
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
         """Set T so that the fixed point is soft-optimal for an entropy weight of ``ent_coef``, in reward units."""
         # The entropy bonus is part of the return, and may be most of it.
         self.scale = max(self.return_size, ent_coef) or 1.0
         self.temperature = max(ent_coef / ((1 - trust) * self.scale), 1e-8)  # a schedule may end at 0
 
-    def steer_temperature(self, randomness: float | None) -> None:
-        """Move T a step toward the entropy goal. ``randomness`` is 1 for a uniform policy and 0 for a decided one."""
+    def steer_temperature(self, randomness: float | None, updates: int) -> None:
+        """Move T toward the entropy goal. ``randomness`` is 1 for a uniform policy and 0 for a decided one."""
         if randomness is not None:
-            steered = self.temperature * math.exp(_STEERING_RATE * (self._goal - randomness))
+            steered = self.temperature * math.exp(_STEERING_RATE * updates * (self._goal - randomness))
             self.temperature = min(max(steered, _COLDEST), _HOTTEST)
 
     def cool(self, randomness: Callable[[], float | None]) -> None:
@@ -103,7 +121,9 @@ class Calibration(nn.Module):
 
     @property
     def learning_rate(self) -> float:
-        return self._falling(self.recipe.first_rate, _LAST_RATE, _RATE_HALF_LIFE * self.recipe.rate_pace)
+        # Once replay holds nothing but success, larger steps would wear away what the failures taught.
+        last = self._falling(_LAST_RATE, _RESTING_RATE * self.recipe.rate_pace, _RESTING_HALF_LIFE * self.recipe.pace)
+        return self._falling(self.recipe.first_rate, last, _RATE_HALF_LIFE * self.recipe.rate_pace)
 
     @property
     def doubt(self) -> float:
@@ -113,8 +133,18 @@ class Calibration(nn.Module):
     @property
     def curiosity(self) -> float:
         """The weight of the bonus for unusual observations. Experience and logs take its place."""
-        youth = 1 - self.age / (_CURIOUS_STEPS * self.recipe.curiosity_pace)
+        youth = 1 - self.age / (_UNGUIDED_STEPS if self.unguided else _CURIOUS_STEPS * self.recipe.curiosity_pace)
         return self.appetite * max(youth - self.caution, 0.0) ** 2
+
+    @property
+    def impatience(self) -> float:
+        """What a state's entropy costs, in multiples of what its bonus pays.
+
+        Where the choice hardly matters, the bonus and the noise in the advantages both lift V, so that dithering looks
+        better than finishing. Experience removes the noise, and this fades with it.
+        """
+        most = self._falling(self.recipe.full_impatience, 0.0, _IMPATIENCE_HALF_LIFE * self.recipe.pace)
+        return most * self.can_end * self.hardship * min(self.age / _PATIENT_STEPS, 1.0) ** 2
 
     @property
     def focus(self) -> float:
@@ -130,7 +160,8 @@ class Calibration(nn.Module):
     def _goal(self) -> float:
         # A high T means clear gaps between actions.
         haste = 1 + self.recipe.hasty * (self.temperature / _HASTY_TEMPERATURE) ** 2
-        return self._falling(_FIRST_GOAL, self.recipe.last_goal, _GOAL_HALF_LIFE * self.recipe.goal_pace / haste)
+        goal = self.recipe.goal if self.can_end else self.recipe.safe_goal
+        return self._falling(_FIRST_GOAL, goal.last, _GOAL_HALF_LIFE * goal.pace / haste)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:
         return last + (first - last) / (1 + (self.age / half_life) ** 1.5)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
@@ -89,6 +89,7 @@ class Collector(Predicts):
         """
         policy, action_noise, innermost, n_envs = self.policy, self.action_noise, env.unwrapped, env.num_envs
         layout, codec, no_gradients = policy.layout, policy.codec, th.inference_mode()
+        is_watched = type(callback) is not ConvertCallback or callback.callback is not None  # SB3's form of None
         num_collected_steps, num_collected_episodes, continue_training = 0, 0, True
         while continue_training and num_collected_steps < steps and num_collected_episodes < (episodes or np.inf):
             if self._last_obs is None or _reset_mark(innermost) is not self._reset_mark:
@@ -105,9 +106,10 @@ class Collector(Predicts):
             self.num_timesteps += n_envs
             num_collected_steps += 1
 
-            callback.update_locals(locals())
-            # The step is stored even if the callback stops the run: the environment has taken it.
-            continue_training = bool(callback.on_step())
+            if is_watched:
+                callback.update_locals(locals())
+                # The step is stored even if the callback stops the run: the environment has taken it.
+                continue_training = bool(callback.on_step())
             ended = dones.nonzero()[0]
             self._store(replay_buffer, buffer_actions, new_obs, rewards, dones, infos, ended, raw, action_masks)
             if memory is not None:

@@ -1,4 +1,4 @@
-"""Whether a young learner should seek unusual observations, or keep away from them."""
+"""What the rewards say of how a young learner should explore."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ _TELLING_ENDINGS = 6
 _MOST, _WARINESS = 0.01, 1.5
 # How far a normal distribution's first decile is from its last, in standard deviations.
 _DECILES_APART = 2.56
+# Between these shares, what is true of some steps comes to be true of nearly all.
+_MOST_STEPS = (0.6, 0.9)
 
 
 def appetite(rewards: np.ndarray, terminations: int, scale: float) -> float:
@@ -28,3 +30,17 @@ def appetite(rewards: np.ndarray, terminations: int, scale: float) -> float:
     # An offset swells the scale, and the bonus must not swamp the differences that everyday rewards do have.
     spread = float(np.ptp(np.quantile(rewards, (0.1, 0.9)))) / _DECILES_APART / scale
     return min(_MOST, spread or _MOST) * roughness**2 * (unknown - wariness)
+
+
+def unguided(rewards: np.ndarray, continuous: bool) -> bool:
+    """Whether the bonus should last: the rewards have no gaps for it to blur, or may be only a cost of effort."""
+    return bool(rewards.min() == rewards.max() or (continuous and rewards.max() <= 0))
+
+
+def hardship(rewards: np.ndarray) -> float:
+    """1 where rewards show the way and lingering does not pay, falling to 0 where either fails.
+
+    Without such rewards, the states that a learner is undecided about are the ones that it has to explore.
+    """
+    shaped = np.interp(np.mean(rewards != np.roll(rewards, 1)), _MOST_STEPS, (0, 1))
+    return float(shaped * np.interp(np.mean(rewards > 0), _MOST_STEPS, (1, 0)))

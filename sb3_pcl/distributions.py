@@ -7,7 +7,7 @@ Shapes: energies and log-probabilities are ``(batch, dimensions, levels)``; acti
 """
 
 import math
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch as th
@@ -20,6 +20,9 @@ IMPOSSIBLE = -1e9
 UNSUPPORTED = IMPOSSIBLE / 10
 
 
+Array = TypeVar("Array", np.ndarray, th.Tensor)
+
+
 class Levels(nn.Module):
     """What both kinds of space share. The distribution holds no state: energies come in, results go out."""
 
@@ -30,8 +33,8 @@ class Levels(nn.Module):
     #: The log of the volume of one combination of levels: 0 for discrete actions.
     log_volume: float = 0.0
 
-    def energies(self, outputs: th.Tensor) -> th.Tensor:
-        """Arrange the network's ``(batch, inputs)`` outputs by dimension and level."""
+    def energies(self, outputs: th.Tensor, gain: float = 1.0) -> th.Tensor:
+        """Arrange the network's ``(batch, inputs)`` outputs, times ``gain``, by dimension and level."""
         raise NotImplementedError
 
     def level_of(self, actions: th.Tensor) -> th.Tensor:
@@ -45,8 +48,8 @@ class Levels(nn.Module):
         """Actions as a network's input."""
         raise NotImplementedError
 
-    def mode(self, logits: th.Tensor) -> th.Tensor:
-        """The likeliest action."""
+    def mode(self, logits: Array) -> Array:
+        """The likeliest action. Exporting traces this with tensors; for one row, arrays are three times as quick."""
         raise NotImplementedError
 
     def sample(self, logits: np.ndarray, random_share: float = 0.0, heat: np.ndarray | None = None) -> np.ndarray:
@@ -63,7 +66,14 @@ class Levels(nn.Module):
 
     def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """log pi of each action, ``(len(actions),)``: a log-density for a Box. Further rows are ignored."""
-        total = log_probs.gather(2, self.level_of(actions).unsqueeze(2)).sum((1, 2))
+        return self.log_prob_of_levels(log_probs, self.levels_of(actions))
+
+    def levels_of(self, actions: th.Tensor) -> th.Tensor:
+        return self.level_of(actions).unsqueeze(2)
+
+    def log_prob_of_levels(self, log_probs: th.Tensor, levels: th.Tensor) -> th.Tensor:
+        terms = log_probs.gather(2, levels)
+        total = terms.view(-1) if terms.shape[1] == 1 else terms.sum((1, 2))
         return total - self.log_volume if self.log_volume else total
 
     def entropy(self, log_probs: th.Tensor) -> th.Tensor:
@@ -71,8 +81,7 @@ class Levels(nn.Module):
         return self.log_volume - (log_probs.exp() * log_probs).sum((1, 2))
 
     def mean_entropy(self, log_probs: th.Tensor) -> float:
-        flat = log_probs.flatten()
-        return self.log_volume - flat.exp().dot(flat).item() / len(log_probs)
+        return self.entropy(log_probs).mean().item()
 
     def log_ratios(self, log_probs: th.Tensor, log_pi: th.Tensor) -> th.Tensor:
         """The log of each action's probability over the likeliest one's, and never above 0."""
@@ -109,8 +118,9 @@ class Choices(Levels):
         self.register_buffer("layout", th.tensor(exists.cumsum().reshape(exists.shape) - 1), persistent=False)
         self.register_buffer("padding", th.tensor(~exists * IMPOSSIBLE, dtype=th.float32), persistent=False)
 
-    def energies(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs[:, self.layout] + self.padding if self.ragged else outputs.reshape(self.shape)
+    def energies(self, outputs: th.Tensor, gain: float = 1.0) -> th.Tensor:
+        outputs = outputs * gain
+        return outputs[:, self.layout] + self.padding if self.ragged else outputs.view(self.shape)
 
     def masked(self, logits: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
         if legal is None:
@@ -123,7 +133,7 @@ class Choices(Levels):
     def level_of(self, actions: th.Tensor) -> th.Tensor:
         return actions
 
-    def mode(self, logits: th.Tensor) -> th.Tensor:
+    def mode(self, logits: Array) -> Array:
         return logits.argmax(2)
 
 
@@ -140,17 +150,19 @@ class Cells(Levels):
         degrees = th.arange(1, 9)[:, None]
         basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, 2.0, 0.4 / degrees)
         self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
-        # For mode(), where each torch call counts: the three cells around each, its centre, and which rim it is on.
+        # For mode(), by best cell: its centre, which rim it is on, and filters on the three cells around it.
         cells = th.arange(self.COUNT)
         middles = cells.clamp(1, self.COUNT - 2)
+        neighbours = F.one_hot(middles[:, None] + th.arange(-1, 2), self.COUNT).float()
         tables = {
-            "neighbours": middles[:, None] + th.arange(-1, 2),
-            "places": th.stack((self.centres(), cells - middles), 1),
-            "parabola": th.tensor([[-1.0, 0.0, 1.0], [-2.0, 4.0, -2.0]]),
-            "ruled_out": th.tensor(UNSUPPORTED / 2),
+            "centre": self.centres(),
+            "side": (cells - middles).float(),
+            "filters": th.tensor([[-1.0, 0.0, 1.0], [-2.0, 4.0, -2.0], [1.0, 1.0, 1.0]]) @ neighbours,
+            "zero": th.zeros(1, self.COUNT),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
+        self._arrays = {name: table.numpy().copy() for name, table in tables.items()}
         self.inputs = dimensions * len(basis)
         self.shape = (-1, dimensions, len(basis))
         self.max_entropy = dimensions * math.log(2)
@@ -160,8 +172,10 @@ class Cells(Levels):
     def centres(cls) -> th.Tensor:
         return (th.arange(cls.COUNT) + 0.5) * cls.WIDTH - 1
 
-    def energies(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs.reshape(self.shape) @ cast(th.Tensor, self._buffers["basis"])
+    def energies(self, outputs: th.Tensor, gain: float = 1.0) -> th.Tensor:
+        tables, (_, dimensions, terms) = cast(dict[str, th.Tensor], self._buffers), self.shape
+        energies = th.addmm(tables["zero"], outputs.reshape(-1, terms), tables["basis"], alpha=gain)
+        return energies.view(-1, dimensions, self.COUNT)
 
     def features(self, actions: th.Tensor) -> th.Tensor:
         return actions.float()
@@ -185,14 +199,14 @@ class Cells(Levels):
         cells = super().sample(logits, random_share, heat)
         return (cells + np.random.random(cells.shape)) * self.WIDTH - 1
 
-    def mode(self, logits: th.Tensor) -> th.Tensor:
+    def mode(self, logits: Array) -> Array:
         """The top of the parabola through the best cell and its neighbours, kept inside that cell: no rounding."""
-        best, tables = logits.argmax(2), cast(dict[str, th.Tensor], self._buffers)
-        near = logits.gather(2, th.embedding(tables["neighbours"], best))
-        centre, side = th.embedding(tables["places"], best).unbind(2)
-        slope, bend = F.linear(near, tables["parabola"]).unbind(2)
+        library, tables = cast(Any, (np, self._arrays) if isinstance(logits, np.ndarray) else (th, self._buffers))
+        best = logits.argmax(2)
+        near, side = tables["filters"][best] @ logits[..., None], tables["side"][best]
+        slope, bend, total = near[..., 0, 0], near[..., 1, 0], near[..., 2, 0]
         # Where the parabola opens upward, the best cell is an outer one and the top runs off to its bound.
-        shift = slope.div(bend.clamp_min(1e-12)).sub(side)
+        shift = slope / bend.clip(min=1e-12) - side
         # Beside a cell that is ruled out there is no parabola: take the centre, or an outer cell's bound.
-        shift = th.where(near.amin(2) > tables["ruled_out"], shift, side)
-        return centre.add(shift.clamp(-0.5, 0.5), alpha=self.WIDTH)
+        shift = library.where(total > UNSUPPORTED / 2, shift, side)
+        return tables["centre"][best] + shift.clip(-0.5, 0.5) * self.WIDTH

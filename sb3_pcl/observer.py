@@ -5,7 +5,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pcl.buffer import TrajectoryBuffer
 from sb3_pcl.consistency import returns_to_go
-from sb3_pcl.curiosity import appetite
 from sb3_pcl.policies import PCLPolicy
 from sb3_pcl.ring import Ring
 
@@ -41,5 +40,5 @@ class Observer:
                 returns = returns_to_go(th.from_numpy(rewards).double(), th.from_numpy(linked).double() * gamma)
                 # After a surprise the whole stretch counts, or a jackpot would be diluted by a batch of a few steps.
                 calibration.observe_returns(returns, steps=len(returns) if surprised else stop - start)
-                calibration.appetite = appetite(rewards, ring.terminations, calibration.scale)
+                calibration.observe_rewards(rewards, ring.terminations)
             self._seen[ring] = ring.total, ring.largest_reward

@@ -110,7 +110,7 @@ class LearnsFromLogs(Trainer):
         batch = self.replay_buffer.sample(
             self.batch_size, self._vec_normalize_env, favour_kept=False, **policy.window_options(path_length=1)
         )
-        return policy.first_rows(policy.batch_inputs(batch), len(batch.actions)), batch
+        return policy.rows(policy.batch_inputs(batch), slice(len(batch.actions))), batch
 
     @th.no_grad()
     def _cool_down(self) -> None:
@@ -118,8 +118,8 @@ class LearnsFromLogs(Trainer):
         policy, (inputs, batch) = self.policy, self._draw_steps()
 
         def randomness() -> float | None:
-            entropy = policy.distribution.entropy(policy.logits(inputs, batch.step_masks).log_softmax(2))
-            return policy.distribution.randomness(entropy.mean().item(), batch.step_masks)
+            entropy = policy.distribution.mean_entropy(policy.logits(inputs, batch.step_masks).log_softmax(2))
+            return policy.distribution.randomness(entropy, batch.step_masks)
 
         policy.calibration.cool(randomness)
 

@@ -27,7 +27,7 @@ from sb3_pcl.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 SelfPCL = TypeVar("SelfPCL", bound="PCL")
 
 # The first transitions count double, so that very short runs learn something.
-_EAGER_TRANSITIONS = 400
+_EAGER_TRANSITIONS = 1000
 
 _LEAST = {"buffer_size": 1, "learning_starts": 0, "batch_size": 1, "gradient_steps": -1, "path_length": 1}
 _OPTIONAL_LEAST = {"replay_episodes": 0}
@@ -224,10 +224,13 @@ class PCL(MadeFromLogs):
         self._finish(callback, log_interval)
         return self
 
+    @property
+    def _round_interval(self) -> int:
+        return self.policy.calibration.recipe.transitions_per_update * self._round
+
     def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
-        interval = self.policy.calibration.recipe.transitions_per_update
-        until_update = interval - self.replay_buffer.recent.total % interval
-        transitions = min(until_update, total_timesteps - self.num_timesteps)
+        until_round = self._round_interval - self.replay_buffer.recent.total % self._round_interval
+        transitions = min(until_round, total_timesteps - self.num_timesteps)
         return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
 
     def _updates_due(self, collected: int) -> int:
@@ -238,11 +241,12 @@ class PCL(MadeFromLogs):
         if self.train_freq != "auto":
             return self.gradient_steps
         # Steps collected before learning starts earn their updates too.
+        interval = self._round_interval
         earned, made = (
-            (n + min(n, _EAGER_TRANSITIONS)) // self.policy.calibration.recipe.transitions_per_update
+            n // interval + min(n, _EAGER_TRANSITIONS) // interval
             for n in (self.replay_buffer.recent.total, self._steps_trained_on)
         )
-        return (earned - made) * self.gradient_steps
+        return (earned - made) * self._round * self.gradient_steps
 
     def collect_rollouts(  # type: ignore[override]
         self,

@@ -104,8 +104,8 @@ class PCLPolicy(LevelsPolicy):
         """A network's inputs for every row of a batch."""
         return self.encoder.forward(batch.observations)
 
-    def first_rows(self, inputs: Any, count: int) -> Any:
-        return self.layout.join([part[:count] for part in self.layout.split(inputs)])
+    def rows(self, inputs: Any, steps: slice) -> Any:
+        return self.layout.join([part[steps] for part in self.layout.split(inputs)])
 
     def surprise(self, inputs: Any) -> th.Tensor:
         return self.encoder.surprise(inputs)
@@ -165,7 +165,7 @@ class PCLPolicy(LevelsPolicy):
         return self.support.keep_to_combinations(logits)
 
     def _logits(self, outputs: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
-        logits = self.distribution.energies(outputs * (_ADVANTAGE_GAIN / self.calibration.temperature))
+        logits = self.distribution.energies(outputs, _ADVANTAGE_GAIN / self.calibration.temperature)
         return self.distribution.masked(logits, legal)
 
     def estimates(self, network: PiVNetwork, inputs: Any, legal: th.Tensor | None = None) -> Estimates:

@@ -6,20 +6,36 @@ _SLOWEST_PACE, _SLOW_PACE = 4, 2.5
 _LAST_GOAL = 0.07
 # For one dimension, two, and more: a body of several joints settles on a poor gait if it cools far.
 _LAST_GOALS_OF_BOX = (_LAST_GOAL, 0.45, 0.55)
+# Unless it cannot fall: then nothing is lost by precision.
+_SAFE_GOAL, _SLOWEST_SAFE_PACE = 0.1, 2
+
+
+class Goal(NamedTuple):
+    """Where the entropy goal ends, and its pace."""
+
+    last: float
+    pace: float
 
 
 class Recipe(NamedTuple):
     """A pace multiplies the length of a schedule."""
 
+    continuous: bool
     pace: float
     rate_pace: float
-    goal_pace: float
     curiosity_pace: float
     first_rate: float
-    last_goal: float
+    goal: Goal
+    #: The goal while no episode has terminated.
+    safe_goal: Goal
     transitions_per_update: int
+    #: How many updates share one draw from replay, and one pass of the lagged network.
+    updates_per_round: int
+    #: Whether the lagged network moves by ``tau`` each round, instead of each update.
+    lags_by_round: bool
     fresh_share: float
     full_focus: float
+    full_impatience: float
     #: Whether the entropy goal falls sooner when T is high.
     hasty: bool
 
@@ -32,18 +48,26 @@ def recipe_for(
     # Q is a sum over dimensions, so choices that pay only together are judged by the company that they had. They
     # need recent data, small steps, and an early end to randomness.
     factored = action_dimensions > 1 and not continuous
+    dear, is_body = convolves or remembers, continuous and action_dimensions > 2
+    goal = Goal(_LAST_GOALS_OF_BOX[:action_dimensions][-1], pace) if continuous else Goal(_LAST_GOAL, 1)
     return Recipe(
+        continuous=continuous,
         pace=pace,
         rate_pace=max(pace, _SLOW_PACE if many_inputs else 1),
-        goal_pace=pace if continuous else 1,
         # One-hot states share nothing, so each has to be found on its own.
         curiosity_pace=max(pace, _SLOW_PACE if many_states else 1),
-        first_rate=1e-3 if convolves or factored else 3e-3,
-        last_goal=_LAST_GOALS_OF_BOX[:action_dimensions][-1] if continuous else _LAST_GOAL,
-        # More inputs repay more updates, unless each one is dear.
-        transitions_per_update=8 if many_inputs and not (convolves or remembers) else 16,
+        first_rate=1e-3 if convolves or factored else 3.5e-3,
+        goal=goal,
+        safe_goal=Goal(min(goal.last, _SAFE_GOAL), min(goal.pace, _SLOWEST_SAFE_PACE)),
+        # A body of several joints repays more updates, on steadier targets, unless each one is dear.
+        transitions_per_update=16 if dear else 8 if is_body else 12,
+        # A small network's update is mostly overhead, which a round pays once.
+        updates_per_round=1 if dear else 4,
+        lags_by_round=is_body,
         fresh_share=0.75 if factored else 0.15,
         # Several joints need a fit of all that they have tried.
         full_focus=6 if action_dimensions == 1 else 0,
+        # A body needs long to find a gait, and would rather fall than dither.
+        full_impatience=0 if is_body else 2.8,
         hasty=factored,
     )

@@ -90,8 +90,9 @@ class RecurrentPCLPolicy(PCLPolicy):
     def batch_inputs(self, batch: Batch) -> Sequences:
         return Sequences.of(batch, super().batch_inputs(batch), self.distribution)
 
-    def first_rows(self, inputs: Sequences, count: int) -> Sequences:
-        return inputs._replace(wanted=count)
+    def rows(self, inputs: Sequences, steps: slice) -> Sequences:
+        """Only the first so many: the recipe does not share a batch of sequences among updates."""
+        return inputs._replace(wanted=steps.stop)
 
     def surprise(self, inputs: Sequences) -> th.Tensor:
         return super().surprise(inputs.observations)

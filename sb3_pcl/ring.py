@@ -85,22 +85,23 @@ class Ring:
         rows: Any = slice(start, stop) if stop <= len(steps) else self._make_room(numbers)
         if self._any_closed:
             self._open_episodes(parts, numbers)
-        current = self._open
+        owners = self._open
+        current = owners if self.n_envs > 1 else slice(row := owners.item(), row + 1)  # a slice is four times as quick
         returns = episodes.returns[current] + reward
-        still_open = current.copy() if endings else current
+        still_open = owners.copy() if endings else owners
 
         def write() -> None:
             for column, part in zip(steps.observations, parts, strict=True):
                 column[rows] = part
             for column, part in zip(episodes.observations, next_parts, strict=True):
                 column[current] = part
-            steps.actions[rows], steps.rewards[rows], steps.episodes[rows] = action, reward, current
+            steps.actions[rows], steps.rewards[rows], steps.episodes[rows] = action, reward, owners
             if legal is not None or self.has_masks:
                 steps.illegal[rows] = 0 if legal is None else packed(legal)
             episodes.last[current], episodes.returns[current] = numbers, returns
             self.total = stop
             for env, terminated in endings.items():
-                episodes.terminated[current[env]], still_open[env] = terminated, -1
+                episodes.terminated[owners[env]], still_open[env] = terminated, -1
                 self._open, self._any_closed = still_open, True
 
         _whole(write)

@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_pcl.export import export_policy
 from sb3_pcl.storage import PathOrFile, atomic_write, check_version
 
-MODEL_FORMAT_VERSION = 2
+MODEL_FORMAT_VERSION = 3
 
 SelfSaved = TypeVar("SelfSaved", bound="SavedSafely")
 

@@ -43,7 +43,7 @@ class Support(QuickModule):
         self.register_buffer("combinations", th.zeros(0, *self.logged.shape))
 
     def clone_logits(self, inputs: Any, legal: th.Tensor | None) -> th.Tensor:
-        logits = self.distribution.energies(self.clone.policy_outputs(inputs) * _GAIN)
+        logits = self.distribution.energies(self.clone.policy_outputs(inputs), _GAIN)
         return self.distribution.masked(logits + (1 - self.logged) * UNSUPPORTED, legal)
 
     def penalties(self, inputs: Any, legal: th.Tensor | None, caution: float) -> th.Tensor:
@@ -86,6 +86,6 @@ class Support(QuickModule):
         finally:
             self.clone.eval().requires_grad_(False)
         inputs, batch = draw()
-        entropy = self.distribution.entropy(self.clone_logits(inputs, batch.step_masks).log_softmax(2)).mean()
+        entropy = self.distribution.mean_entropy(self.clone_logits(inputs, batch.step_masks).log_softmax(2))
         divergence = (self.distribution.uniform_entropy(batch.step_masks) - entropy) / len(self.logged)
-        self.purpose.copy_((divergence / _PURPOSEFUL).clamp(0, 1))
+        self.purpose.fill_(divergence / _PURPOSEFUL).clamp_(0, 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
@@ -13,7 +14,7 @@ from sb3_pcl.collector import Collector
 from sb3_pcl.observer import Observer
 from sb3_pcl.optimizing import descend
 from sb3_pcl.policies import PCLPolicy
-from sb3_pcl.residual import Objective, path_residuals
+from sb3_pcl.residual import Objective, Paths
 from sb3_pcl.saving import SavedSafely
 from sb3_pcl.storage import PathOrFile
 from sb3_pcl.trajectories import Batch, Trajectories, load_trajectories, save_trajectories
@@ -35,6 +36,10 @@ _SCARCE_STEPS, _LEAST_SCARCITY = 10_000, 0.1
 def automatic_rate(progress_remaining: float) -> float:
     """Stands in ``lr_schedule`` for ``learning_rate="auto"``, which is worked out before each update."""
     return 0.0
+
+
+def _compounded(rate: float, times: int) -> float:
+    return 1 - (1 - rate) ** times
 
 
 class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
@@ -86,15 +91,22 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         if self._ent_coef_schedule is not None:
             policy.calibration.fix_temperature(self._ent_coef_schedule(self._current_progress_remaining), self.trust)
         policy.set_live_mode(training=True)
-        for _ in range(gradient_steps):
-            for batch in self._batches(batch_size, online):
-                self._update(batch, online)
+        for done in range(0, gradient_steps, self._round):
+            updates = min(self._round, gradient_steps - done)
+            for batch in self._batches(updates * batch_size, online):
+                self._learn_from(batch, updates, online)
         policy.set_live_mode(training=False)
         self._steps_trained_on = self.replay_buffer.recent.total
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/learning_rate", rate)
         for name, value in self._training_log.items():
             self.logger.record(f"train/{name}", value)
+
+    @property
+    def _round(self) -> int:
+        """How many updates may share a batch. Those of the published forms have no fixed target to share."""
+        published = self.full_gradient or self.replay_episodes is not None
+        return 1 if published else self.policy.calibration.recipe.updates_per_round
 
     def _batches(self, batch_size: int, online: bool) -> list[Batch]:
         buffer, env, recent = self.replay_buffer, self._vec_normalize_env, self.replay_buffer.recent
@@ -120,48 +132,57 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             batches.append(buffer.sample_episodes(self.replay_episodes, env, strength, correction))
         return batches
 
-    def _update(self, batch: Batch, online: bool) -> None:
+    def _learn_from(self, batch: Batch, updates: int, online: bool) -> None:
+        """A round of updates, each on its own share of the batch's steps."""
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
-        paths = self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient
-        objective = Objective(*paths, auto, calibration.curiosity if auto and online else 0.0)
-        residuals, log_pi, log_ratios, values, entropy, shortfalls = path_residuals(policy, batch, objective)
-        weights = fit_weights = batch.weights / len(residuals)
-        common_error = 0.0
-        if not self.full_gradient:
-            if online and auto and policy.codec.choices is None:
-                # A smooth energy cannot be right everywhere. These weights depend on no outcome, so they add no bias.
-                fit_weights = weights * (log_ratios * calibration.focus).exp_().add_(_LEAST_WEIGHT)
-            # An error that all states share goes to V's bias. Left to the hidden layers, it drowns their features.
-            common_error = (fit_weights.dot(residuals.detach()) / fit_weights.sum()).item()
-            residuals = residuals - _COMMON_SHARE * common_error
-        loss = fit_weights.dot(residuals * residuals)
-        if shortfalls is not None:
-            loss = loss + _SHORTFALL_WEIGHT * weights.dot(shortfalls * shortfalls)
-        if pull := self._pull(online):
-            logged = batch.logged if online else len(weights)
-            loss = loss - pull * weights[:logged].dot(log_pi[:logged])  # CQL's penalty, here exact
-        loss_value = descend(policy.optimizer, loss, self.max_grad_norm)
-        # These two go by the learning rate, so that a rate of 0 freezes everything.
-        rate = policy.optimizer.param_groups[0]["lr"]
-        policy.shift_values(min(_BIAS_PACE * rate, _BIAS_RATE) * common_error)
-        if auto:
-            policy.smooth_energies(min(_SMOOTHING_PACE * rate, 1.0))
+        shape = self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient
+        urges = (calibration.curiosity, calibration.impatience) if auto and online else ()
+        paths = Paths(policy, batch, Objective(*shape, auto, *urges))
+        weights = fit_weights = batch.weights * (updates / len(batch.weights))
+        if online and auto and policy.codec.choices is None and not self.full_gradient:
+            # A smooth energy cannot be right everywhere. These weights depend on no outcome, so they add no bias.
+            fit_weights = weights * (paths.log_ratios * calibration.focus).exp_().add_(_LEAST_WEIGHT)
+        pull, logged = self._pull(online), batch.logged if online else len(weights)
+        for first in range(updates):
+            residuals, log_pi, shortfalls = paths.residuals(first, updates)
+            penalties = []
+            if shortfalls is not None:
+                penalties.append(_SHORTFALL_WEIGHT * weights[first::updates].dot(shortfalls * shortfalls))
+            if pull:
+                pulls = weights[first:logged:updates]
+                penalties.append(-pull * pulls.dot(log_pi[: len(pulls)]))  # CQL's penalty, here exact
+            loss = self._update(residuals, fit_weights[first::updates], penalties)
 
-        self._n_updates += 1
-        calibration.updates += 1
-        policy.follow_live(lagged_rate=self.tau, average_rate=calibration.average_rate(self.averaging))
-        value = values.mean().item()
+        self._n_updates += updates
+        calibration.updates += updates
+        if auto:
+            rate = policy.optimizer.param_groups[0]["lr"]
+            policy.smooth_energies(min(_SMOOTHING_PACE * rate * updates, 1.0))
+        lagged_rate = self.tau if calibration.recipe.lags_by_round else _compounded(self.tau, updates)
+        policy.follow_live(lagged_rate, _compounded(calibration.average_rate(self.averaging), updates))
         if auto and online:
-            calibration.steer_temperature(policy.distribution.randomness(entropy, batch.step_masks))
+            calibration.steer_temperature(policy.distribution.randomness(paths.entropy, batch.step_masks), updates)
         elif auto:
-            calibration.match_temperature(value)
+            calibration.match_temperature(paths.value)
         self._training_log.update(
-            loss=loss_value,
-            entropy=entropy,
+            loss=loss,
+            entropy=paths.entropy,
             temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
-            value=value * calibration.scale,
+            value=paths.value * calibration.scale,
             reward_scale=calibration.scale,
         )
+
+    def _update(self, residuals: th.Tensor, weights: th.Tensor, penalties: list[th.Tensor]) -> float:
+        """One step down the residuals' weighted sum of squares, plus the penalties. Return that loss."""
+        optimizer, common_error = self.policy.optimizer, 0.0
+        if not self.full_gradient:
+            # An error that all states share goes to V's bias. Left to the hidden layers, it drowns their features.
+            common_error = weights.dot(residuals.detach()).item() / weights.sum().item()
+            residuals = residuals - _COMMON_SHARE * common_error
+        loss = descend(optimizer, sum(penalties, weights.dot(residuals * residuals)), self.max_grad_norm)
+        # This goes by the learning rate, so that a rate of 0 freezes everything.
+        self.policy.shift_values(min(_BIAS_PACE * optimizer.param_groups[0]["lr"], _BIAS_RATE) * common_error)
+        return loss
 
     def _pull(self, online: bool) -> float:
         """The weight of log pi of the logged actions."""

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_pcl import PCL
-from sb3_pcl.curiosity import appetite
+from sb3_pcl.curiosity import appetite, hardship
 from tests.envs import mean_return
 
 NOISE = np.random.default_rng(0).normal(size=1000)
@@ -25,6 +25,24 @@ NOISE = np.random.default_rng(0).normal(size=1000)
 )
 def test_the_bonus_suits_the_rewards(rewards, terminations, expected):
     assert appetite(rewards, terminations, scale=50) == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "expected"),
+    [(NOISE, 1), (NOISE - 9, 1), (NOISE + 9, 0), (np.full(1000, -1.0), 0), (NOISE * (NOISE > 2), 0)],
+    ids=["shaped", "shaped costs", "every step pays", "flat", "sparse"],
+)
+def test_only_shaped_rewards_that_do_not_pay_for_lingering_make_a_learner_impatient(rewards, expected):
+    assert hardship(rewards) == expected
+
+
+def test_impatience_waits_for_an_ending_and_fades():
+    assert PCL("MlpPolicy", "Pendulum-v1", seed=0).learn(500).policy.calibration.impatience == 0
+    calibration = PCL("MlpPolicy", "LunarLander-v3", seed=0).learn(1000).policy.calibration
+    calibration.age = 5000
+    assert calibration.impatience > 2
+    calibration.age = 10**7
+    assert calibration.impatience < 0.01
 
 
 class Shaky(gym.Env):
@@ -48,8 +66,9 @@ def test_novelty_does_not_outbid_a_reward():
 
 
 @pytest.mark.slow
-def test_a_cost_of_effort_does_not_stop_the_search():
-    model = PCL("MlpPolicy", "MountainCarContinuous-v0", seed=0).learn(8000)
+@pytest.mark.parametrize("seed", [0, 300, 303])
+def test_a_cost_of_effort_does_not_stop_the_search(seed):
+    model = PCL("MlpPolicy", "MountainCarContinuous-v0", seed=seed).learn(12_000)
     assert mean_return(model, "MountainCarContinuous-v0", 3) > 85
 
 

@@ -374,7 +374,7 @@ def test_a_hand_written_vec_env_with_stubs_trains(get_attr, env_method):
         "get_attr": get_attr,
         "env_method": env_method,
     }
-    model = PCL("MlpPolicy", type("HandWritten", (VecEnv,), methods)(), learning_starts=0).learn(32)
+    model = PCL("MlpPolicy", type("HandWritten", (VecEnv,), methods)(), learning_starts=0).learn(48)
     assert model.logger.name_to_value["train/n_updates"] > 0
     assert Episodes.from_replay_buffer(model.replay_buffer).action_masks is None
 

@@ -25,7 +25,7 @@ def test_it_learns_short_cartpole(preset):
 @pytest.mark.parametrize(("preset", "sizes"), [(presets.ONLINE, [10]), (presets.ONLINE_OFFLINE, [10, 200])])
 def test_each_episode_brings_a_fresh_update_and_then_the_replayed_one(preset, sizes):
     model, batches = PCL("MlpPolicy", Counter(), **preset), []
-    model._update = lambda batch, online: batches.append(batch.observations[0][: len(batch.rewards), 0].numpy())
+    model._learn_from = lambda batch, *_: batches.append(batch.observations[0][: len(batch.rewards), 0].numpy())
     model.learn(30)
     assert [len(batch) for batch in batches] == sizes * 3
     fresh_episodes = [np.unique(batch).item() for batch in batches[:: len(sizes)]]

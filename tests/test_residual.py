@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sb3_pcl import PCL
 from sb3_pcl.consistency import path_sums, returns_to_go
 from sb3_pcl.optimizing import descend
-from sb3_pcl.residual import Objective, path_residuals
+from sb3_pcl.residual import Objective, Paths
 from tests.envs import Tabular
 
 GAMMA = 0.9
@@ -73,11 +73,12 @@ def published_inconsistency(policy, path, trust=0.0):
     return total
 
 
-def default_residual(policy, path, trust, decay, entropy):
+def default_residual(policy, path, trust, decay, entropy, impatience):
     (log_pi, values), (live_log_pi, live_values) = tables(policy, policy.lagged), tables(policy, policy.live)
     temperature, scale, correction = policy.calibration.temperature, policy.calibration.scale, 0.0
     for state, action, reward, following, alive in reversed(path):
-        bonus = temperature * (trust * log_pi[state, action] - (1 - trust) * entropy)
+        excess = -log_pi[state].exp().dot(log_pi[state]) - entropy
+        bonus = temperature * (trust * log_pi[state, action] - (1 - trust) * (entropy + impatience * excess))
         target = reward / scale + bonus + GAMMA * alive * values[following] + GAMMA * correction
         trace = decay * (log_pi[state, action] - log_pi[state].max()).exp().sqrt()
         correction = trace * (target - values[state] - temperature * log_pi[state, action])
@@ -98,16 +99,18 @@ def test_the_full_gradient_is_the_published_one(model, trust):
     batch, policy = model.replay_buffer.sample_episodes(6, None, 0.0, 0.0), model.policy
     objective = Objective(GAMMA, 3, trace_decay=None, trust=trust, full_gradient=True, centre_entropy=False)
     expected = [published_inconsistency(policy, path, trust) for path in paths(batch, 3)]
-    assert_same_with_gradients(policy, path_residuals(policy, batch, objective).residuals, expected)
+    assert_same_with_gradients(policy, Paths(policy, batch, objective).residuals().residuals, expected)
 
 
-def test_the_default_gradient_reaches_only_the_first_step(model):
+@pytest.mark.parametrize(("impatience", "first", "stride"), [(0, 0, 1), (4, 0, 1), (4, 1, 4), (0, 4, 5)])
+def test_the_default_gradient_reaches_only_the_first_step(model, impatience, first, stride):
     batch, policy = model.replay_buffer.sample(48), model.policy
-    objective = Objective(GAMMA, 8, trace_decay=0.9, trust=0.8, full_gradient=False, centre_entropy=True)
+    objective = Objective(GAMMA, 8, 0.9, trust=0.8, full_gradient=False, centre_entropy=True, impatience=impatience)
     log_pi = tables(policy, policy.lagged)[0][batch.observations[0][:48]]
     entropy = -(log_pi.exp() * log_pi).sum(1).mean()
-    expected = [default_residual(policy, path, 0.8, 0.9, entropy) for path in paths(batch, 8)]
-    assert_same_with_gradients(policy, path_residuals(policy, batch, objective).residuals, expected)
+    expected = [default_residual(policy, path, 0.8, 0.9, entropy, impatience) for path in paths(batch, 8)]
+    residuals = Paths(policy, batch, objective).residuals(first, stride).residuals
+    assert_same_with_gradients(policy, residuals, expected[first::stride])
 
 
 def test_without_its_additions_the_default_residual_is_the_published_one(model):
@@ -115,7 +118,7 @@ def test_without_its_additions_the_default_residual_is_the_published_one(model):
     policy.follow_live(lagged_rate=1.0, average_rate=1.0)
     objective = Objective(GAMMA, 8, trace_decay=None, trust=0.0, full_gradient=False, centre_entropy=False)
     expected = th.stack([published_inconsistency(policy, path) for path in paths(batch, 8)])
-    th.testing.assert_close(path_residuals(policy, batch, objective).residuals, expected, atol=1e-5, rtol=1e-4)
+    th.testing.assert_close(Paths(policy, batch, objective).residuals().residuals, expected, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.9), "eps": 1e-3}, {"weight_decay": 0.1}, {"amsgrad": True}])

@@ -172,7 +172,9 @@ def test_a_box_density_integrates_to_one_and_is_finite_on_the_bounds(seed):
 @given(st.floats(-1.5, 1.5))
 def test_the_mode_of_a_box_is_not_rounded(top):
     centres = (th.arange(Cells.COUNT) + 0.5) * Cells.WIDTH - 1
-    assert Cells(1).mode(-((centres - top) ** 2)[None, None]).item() == pytest.approx(np.clip(top, -1, 1), abs=1e-4)
+    logits = -((centres - top) ** 2)[None, None]
+    for either in (logits, logits.numpy()):
+        assert Cells(1).mode(either).item() == pytest.approx(np.clip(top, -1, 1), abs=1e-4)
 
 
 def test_samples_follow_the_probabilities_and_random_ones_stay_legal():
