@@ -56,11 +56,13 @@ class PCL(MadeFromLogs):
     :param buffer_size: How many transitions replay keeps. Memory is taken as it fills.
     :param learning_starts: How many transitions replay must hold before updates begin.
     :param batch_size: Transitions in an update, rounded up to whole windows of ``path_length``.
-    :param tau: The Polyak rate at which the lagged network follows the live one, each update.
+    :param tau: The Polyak rate at which the lagged network follows the live one, each update. For a Box of three
+        dimensions or more, each round of updates.
     :param gamma: The discount factor.
     :param train_freq: Train every so many vector steps, or ``(n, "episode")``. "auto" trains at a fixed rate of
         transitions, however many environments supply them.
-    :param gradient_steps: Updates each time. -1 makes one for each transition collected; 0 only collects.
+    :param gradient_steps: Updates each time, or a multiple of what "auto" makes. -1 makes one for each transition
+        collected; 0 only collects.
     :param ent_coef: The temperature. "auto" steers it toward a falling entropy goal. A number or a schedule, in
         reward units, gives the soft-optimal pi and V for that entropy weight.
     :param path_length: The longest path, and the length of a replayed window.

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from sb3_pcl import PCL
 from sb3_pcl.curiosity import appetite, hardship
-from tests.envs import mean_return
+from tests.envs import Counter, mean_return
 
 NOISE = np.random.default_rng(0).normal(size=1000)
 
@@ -43,6 +43,17 @@ def test_impatience_waits_for_an_ending_and_fades():
     assert calibration.impatience > 2
     calibration.age = 10**7
     assert calibration.impatience < 0.01
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+def test_a_body_cools_further_if_it_cannot_fall(terminates, tmp_path):
+    env = Counter(terminates=terminates)
+    env.action_space = spaces.Box(-1, 1, (3,))
+    PCL("MlpPolicy", env).learn(200).save(tmp_path / "model")
+    calibration = PCL.load(tmp_path / "model").policy.calibration
+    calibration.age, before = 10**6, calibration.temperature
+    calibration.steer_temperature(randomness=0.3, updates=1)
+    assert (calibration.temperature > before) == terminates
 
 
 class Shaky(gym.Env):

@@ -25,6 +25,14 @@ def test_a_model_gives_the_answers_that_it_gave_and_learns_on(algorithm, name):
     assert model.learn(200)._n_updates > updates
 
 
+def test_a_model_remembers_whether_its_episodes_terminate_and_an_earlier_one_assumes_so():
+    model = PCL.load(SAVED / "pcl-3")
+    expected = json.loads((SAVED / "answers-3.json").read_text())["pcl-3"]
+    np.testing.assert_allclose(model.predict(OBSERVATIONS, deterministic=True)[0], expected, atol=1e-3)
+    assert not model.policy.calibration.can_end
+    assert PCL.load(SAVED / "pcl-1").policy.calibration.can_end
+
+
 def test_a_model_made_from_logs_keeps_its_values_and_labels():
     model = PCL.load(SAVED / "offline-1")
     assert model.predict({"weather": ["rain", "sun"]}, deterministic=True)[0].tolist() == ["close", "open"]
