@@ -32,7 +32,7 @@ class Calibration(nn.Module):
 
     _SAVED = (
         *("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution"),
-        "can_end",  # since model format 3
+        *("has_terminated", "has_logs"),  # since model format 3
     )
     # Only numbers live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
@@ -53,8 +53,8 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        #: 1 once an episode has terminated.
-        self.can_end = 0.0
+        #: Whether any episode has terminated, and whether logs or demonstrations were ever given.
+        self.has_terminated = self.has_logs = False
         #: See ``curiosity``'s functions of these names. They are not saved, but measured again.
         self.appetite = 0.0
         self.hardship = 0.0
@@ -64,16 +64,22 @@ class Calibration(nn.Module):
         return th.tensor([getattr(self, name) for name in self._SAVED], dtype=th.float64)
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self.can_end = 1.0  # keeps a model of an earlier format on the schedule that it had
-        vars(self).update(zip(self._SAVED, state.tolist(), strict=False))
+        values = state.tolist()
+        if len(values) == len(self._SAVED) - 2:  # an earlier format: keep its entropy goal, and go by its caution
+            values += [True, values[-1] > 0]
+        vars(self).update(zip(self._SAVED, values, strict=True))
 
     def grow_older(self, steps: int) -> None:
         self.age += steps
         self.caution = max(self.caution - steps / _CAUTIOUS_STEPS, 0.0)
 
+    def heed_logs(self) -> None:
+        self.caution, self.has_logs = 1.0, True
+
     def start_offline(self) -> None:
         """Keep to the logs, and age the model so that it later fine-tunes gently instead of exploring afresh."""
-        self.caution, self.age = 1.0, max(self.age, _AGE_AFTER_LOGS * self.recipe.pace)
+        self.heed_logs()
+        self.age = max(self.age, _AGE_AFTER_LOGS * self.recipe.pace)
         self.shorten_average()
 
     def shorten_average(self) -> None:
@@ -90,7 +96,7 @@ class Calibration(nn.Module):
 
     def observe_rewards(self, rewards: np.ndarray, terminations: int) -> None:
         """Take in the rewards of recent steps, in order, and how many stored episodes have terminated."""
-        self.can_end = max(self.can_end, float(terminations > 0))
+        self.has_terminated = self.has_terminated or terminations > 0
         self.appetite, self.hardship = appetite(rewards, terminations, self.scale), hardship(rewards)
         self.unguided = unguided(rewards, self.recipe.continuous)
 
@@ -134,7 +140,7 @@ class Calibration(nn.Module):
     def curiosity(self) -> float:
         """The weight of the bonus for unusual observations. Experience and logs take its place."""
         youth = 1 - self.age / (_UNGUIDED_STEPS if self.unguided else _CURIOUS_STEPS * self.recipe.curiosity_pace)
-        return self.appetite * max(youth - self.caution, 0.0) ** 2
+        return 0.0 if self.has_logs else self.appetite * max(youth, 0.0) ** 2
 
     @property
     def impatience(self) -> float:
@@ -144,7 +150,7 @@ class Calibration(nn.Module):
         better than finishing. Experience removes the noise, and this fades with it.
         """
         most = self._falling(self.recipe.full_impatience, 0.0, _IMPATIENCE_HALF_LIFE * self.recipe.pace)
-        return most * self.can_end * self.hardship * min(self.age / _PATIENT_STEPS, 1.0) ** 2
+        return most * self.has_terminated * self.hardship * min(self.age / _PATIENT_STEPS, 1.0) ** 2
 
     @property
     def focus(self) -> float:
@@ -160,7 +166,7 @@ class Calibration(nn.Module):
     def _goal(self) -> float:
         # A high T means clear gaps between actions.
         haste = 1 + self.recipe.hasty * (self.temperature / _HASTY_TEMPERATURE) ** 2
-        goal = self.recipe.goal if self.can_end else self.recipe.safe_goal
+        goal = self.recipe.goal if self.has_terminated else self.recipe.safe_goal
         return self._falling(_FIRST_GOAL, goal.last, _GOAL_HALF_LIFE * goal.pace / haste)
 
     def _falling(self, first: float, last: float, half_life: float) -> float:

@@ -12,7 +12,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch as th
 from torch import nn
-from torch.nn import functional as F
 
 # Added to the logit of a level that does not exist. Finite, so that 0 * log 0 is 0.
 IMPOSSIBLE = -1e9
@@ -66,12 +65,10 @@ class Levels(nn.Module):
 
     def log_prob(self, log_probs: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """log pi of each action, ``(len(actions),)``: a log-density for a Box. Further rows are ignored."""
-        return self.log_prob_of_levels(log_probs, self.levels_of(actions))
-
-    def levels_of(self, actions: th.Tensor) -> th.Tensor:
-        return self.level_of(actions).unsqueeze(2)
+        return self.log_prob_of_levels(log_probs, self.level_of(actions).unsqueeze(2))
 
     def log_prob_of_levels(self, log_probs: th.Tensor, levels: th.Tensor) -> th.Tensor:
+        """The same, for levels ``(batch, dimensions, 1)``."""
         terms = log_probs.gather(2, levels)
         total = terms.view(-1) if terms.shape[1] == 1 else terms.sum((1, 2))
         return total - self.log_volume if self.log_volume else total
@@ -150,14 +147,14 @@ class Cells(Levels):
         degrees = th.arange(1, 9)[:, None]
         basis = th.cos(degrees * self.centres().acos()) * th.where(degrees <= 2, 2.0, 0.4 / degrees)
         self.register_buffer("basis", basis - basis.mean(1, keepdim=True), persistent=False)
-        # For mode(), by best cell: its centre, which rim it is on, and filters on the three cells around it.
+        # For mode(), by best cell: its centre, which rim it is on, and the three cells around it.
         cells = th.arange(self.COUNT)
         middles = cells.clamp(1, self.COUNT - 2)
-        neighbours = F.one_hot(middles[:, None] + th.arange(-1, 2), self.COUNT).float()
         tables = {
             "centre": self.centres(),
             "side": (cells - middles).float(),
-            "filters": th.tensor([[-1.0, 0.0, 1.0], [-2.0, 4.0, -2.0], [1.0, 1.0, 1.0]]) @ neighbours,
+            "neighbours": middles[:, None] + th.arange(-1, 2),
+            "parabola": th.tensor([[-1.0, -2.0, 1.0], [0.0, 4.0, 1.0], [1.0, -2.0, 1.0]]),  # to slope, bend and total
             "zero": th.zeros(1, self.COUNT),
         }
         for name, table in tables.items():
@@ -202,11 +199,12 @@ class Cells(Levels):
     def mode(self, logits: Array) -> Array:
         """The top of the parabola through the best cell and its neighbours, kept inside that cell: no rounding."""
         library, tables = cast(Any, (np, self._arrays) if isinstance(logits, np.ndarray) else (th, self._buffers))
-        best = logits.argmax(2)
-        near, side = tables["filters"][best] @ logits[..., None], tables["side"][best]
-        slope, bend, total = near[..., 0, 0], near[..., 1, 0], near[..., 2, 0]
+        rows = logits.reshape(-1, self.COUNT)
+        best, each_row = rows.argmax(1), library.arange(rows.shape[0], device=rows.device)
+        near = rows[each_row[:, None], tables["neighbours"][best]] @ tables["parabola"]
+        slope, bend, total, side = near[:, 0], near[:, 1], near[:, 2], tables["side"][best]
         # Where the parabola opens upward, the best cell is an outer one and the top runs off to its bound.
         shift = slope / bend.clip(min=1e-12) - side
         # Beside a cell that is ruled out there is no parabola: take the centre, or an outer cell's bound.
         shift = library.where(total > UNSUPPORTED / 2, shift, side)
-        return tables["centre"][best] + shift.clip(-0.5, 0.5) * self.WIDTH
+        return (tables["centre"][best] + shift.clip(-0.5, 0.5) * self.WIDTH).reshape(self.shape[:2])

@@ -44,7 +44,7 @@ class LearnsFromLogs(Trainer):
         calibration = self.policy.calibration
         if not calibration.caution:
             self.policy.support = None  # a restriction that has lifted stays lifted
-        calibration.caution = 1.0
+        calibration.heed_logs()
         return self
 
     def learn_offline(

@@ -55,7 +55,7 @@ class PCL(MadeFromLogs):
     :param learning_rate: A number, a function of the remaining progress, or "auto", which falls as the model ages.
     :param buffer_size: How many transitions replay keeps. Memory is taken as it fills.
     :param learning_starts: How many transitions replay must hold before updates begin.
-    :param batch_size: Transitions in an update, rounded up to whole windows of ``path_length``.
+    :param batch_size: Transitions in an update. Those of a round of updates are rounded up to whole windows.
     :param tau: The Polyak rate at which the lagged network follows the live one, each update. For a Box of three
         dimensions or more, each round of updates.
     :param gamma: The discount factor.
@@ -228,11 +228,14 @@ class PCL(MadeFromLogs):
 
     @property
     def _round_interval(self) -> int:
-        return self.policy.calibration.recipe.transitions_per_update * self._round
+        return self.policy.calibration.recipe.transitions_per_update * self._round_size
 
     def _auto_train_freq(self, total_timesteps: int) -> TrainFreq:
         until_round = self._round_interval - self.replay_buffer.recent.total % self._round_interval
-        transitions = min(until_round, total_timesteps - self.num_timesteps)
+        until_start = self.learning_starts + 1 - self.replay_buffer.total
+        transitions = min(
+            until_round, until_start if until_start > 0 else until_round, total_timesteps - self.num_timesteps
+        )
         return TrainFreq(-(-transitions // self.n_envs), TrainFrequencyUnit.STEP)
 
     def _updates_due(self, collected: int) -> int:
@@ -248,7 +251,7 @@ class PCL(MadeFromLogs):
             n // interval + min(n, _EAGER_TRANSITIONS) // interval
             for n in (self.replay_buffer.recent.total, self._steps_trained_on)
         )
-        return (earned - made) * self._round * self.gradient_steps
+        return (earned - made) * self._round_size * self.gradient_steps
 
     def collect_rollouts(  # type: ignore[override]
         self,

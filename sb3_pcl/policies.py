@@ -105,7 +105,8 @@ class PCLPolicy(LevelsPolicy):
         return self.encoder.forward(batch.observations)
 
     def rows(self, inputs: Any, steps: slice) -> Any:
-        return self.layout.join([part[steps] for part in self.layout.split(inputs)])
+        """Some steps of a network's inputs; contiguous, because a user's feature extractor may ``view`` them."""
+        return self.layout.join([part[steps].contiguous() for part in self.layout.split(inputs)])
 
     def surprise(self, inputs: Any) -> th.Tensor:
         return self.encoder.surprise(inputs)

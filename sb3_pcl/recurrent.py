@@ -91,7 +91,7 @@ class RecurrentPCLPolicy(PCLPolicy):
         return Sequences.of(batch, super().batch_inputs(batch), self.distribution)
 
     def rows(self, inputs: Sequences, steps: slice) -> Sequences:
-        """Only the first so many: the recipe does not share a batch of sequences among updates."""
+        assert steps.indices(steps.stop) == (0, steps.stop, 1), "Updates cannot share a batch of sequences."
         return inputs._replace(wanted=steps.stop)
 
     def surprise(self, inputs: Sequences) -> th.Tensor:

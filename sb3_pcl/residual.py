@@ -45,6 +45,8 @@ class Paths:
 
     ``e_t = r_t + k T log pi_lagged(a_t|s_t) - (1 - k) T H + gamma V(s_{t+1}) - V(s_t) - T log pi(a_t|s_t)``
 
+    H is the batch's mean entropy, plus ``impatience`` times the excess of that in ``s_t``.
+
     With ``full_gradient`` every V and pi is the live network's. Otherwise only the first step's ``V + T log pi`` is,
     and the rest is the lagged network's, so that luck further along the path cannot bias the gradient. That rest is a
     fixed target, which is worked out here once, and can serve several updates.
@@ -52,7 +54,7 @@ class Paths:
 
     def __init__(self, policy: PCLPolicy, batch: Batch, objective: Objective) -> None:
         self._policy, self._batch, self._inputs = policy, batch, policy.batch_inputs(batch)
-        self._levels = policy.distribution.levels_of(batch.actions)
+        self._levels = policy.distribution.level_of(batch.actions).unsqueeze(2)
         self._live: _Evaluation | None = None
         # The default target takes no gradient, and torch is quicker when it knows that.
         with nullcontext() if objective.full_gradient else th.inference_mode():

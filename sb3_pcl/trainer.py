@@ -91,8 +91,8 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         if self._ent_coef_schedule is not None:
             policy.calibration.fix_temperature(self._ent_coef_schedule(self._current_progress_remaining), self.trust)
         policy.set_live_mode(training=True)
-        for done in range(0, gradient_steps, self._round):
-            updates = min(self._round, gradient_steps - done)
+        for done in range(0, gradient_steps, self._round_size):
+            updates = min(self._round_size, gradient_steps - done)
             for batch in self._batches(updates * batch_size, online):
                 self._learn_from(batch, updates, online)
         policy.set_live_mode(training=False)
@@ -103,7 +103,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
             self.logger.record(f"train/{name}", value)
 
     @property
-    def _round(self) -> int:
+    def _round_size(self) -> int:
         """How many updates may share a batch. Those of the published forms have no fixed target to share."""
         published = self.full_gradient or self.replay_episodes is not None
         return 1 if published else self.policy.calibration.recipe.updates_per_round
@@ -135,23 +135,24 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
     def _learn_from(self, batch: Batch, updates: int, online: bool) -> None:
         """A round of updates, each on its own share of the batch's steps."""
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
-        shape = self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient
-        urges = (calibration.curiosity, calibration.impatience) if auto and online else ()
-        paths = Paths(policy, batch, Objective(*shape, auto, *urges))
+        objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
+        if auto and online:
+            objective = objective._replace(curiosity=calibration.curiosity, impatience=calibration.impatience)
+        paths = Paths(policy, batch, objective)
         weights = fit_weights = batch.weights * (updates / len(batch.weights))
         if online and auto and policy.codec.choices is None and not self.full_gradient:
             # A smooth energy cannot be right everywhere. These weights depend on no outcome, so they add no bias.
             fit_weights = weights * (paths.log_ratios * calibration.focus).exp_().add_(_LEAST_WEIGHT)
-        pull, logged = self._pull(online), batch.logged if online else len(weights)
+        pull, logged, loss = self._pull(online), batch.logged if online else len(weights), 0.0
         for first in range(updates):
             residuals, log_pi, shortfalls = paths.residuals(first, updates)
-            penalties = []
+            terms = []
             if shortfalls is not None:
-                penalties.append(_SHORTFALL_WEIGHT * weights[first::updates].dot(shortfalls * shortfalls))
+                terms.append(_SHORTFALL_WEIGHT * weights[first::updates].dot(shortfalls * shortfalls))
             if pull:
                 pulls = weights[first:logged:updates]
-                penalties.append(-pull * pulls.dot(log_pi[: len(pulls)]))  # CQL's penalty, here exact
-            loss = self._update(residuals, fit_weights[first::updates], penalties)
+                terms.append(-pull * pulls.dot(log_pi[: len(pulls)]))  # CQL's penalty, here exact
+            loss += self._update(residuals, fit_weights[first::updates], terms)
 
         self._n_updates += updates
         calibration.updates += updates
@@ -165,21 +166,21 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         elif auto:
             calibration.match_temperature(paths.value)
         self._training_log.update(
-            loss=loss,
+            loss=loss / updates,
             entropy=paths.entropy,
             temperature=(1 - self.trust) * calibration.temperature * calibration.scale,
             value=paths.value * calibration.scale,
             reward_scale=calibration.scale,
         )
 
-    def _update(self, residuals: th.Tensor, weights: th.Tensor, penalties: list[th.Tensor]) -> float:
-        """One step down the residuals' weighted sum of squares, plus the penalties. Return that loss."""
+    def _update(self, residuals: th.Tensor, weights: th.Tensor, terms: list[th.Tensor]) -> float:
+        """One step down the residuals' weighted sum of squares, plus the other terms. Return that loss."""
         optimizer, common_error = self.policy.optimizer, 0.0
         if not self.full_gradient:
             # An error that all states share goes to V's bias. Left to the hidden layers, it drowns their features.
             common_error = weights.dot(residuals.detach()).item() / weights.sum().item()
             residuals = residuals - _COMMON_SHARE * common_error
-        loss = descend(optimizer, sum(penalties, weights.dot(residuals * residuals)), self.max_grad_norm)
+        loss = descend(optimizer, sum(terms, weights.dot(residuals * residuals)), self.max_grad_norm)
         # This goes by the learning rate, so that a rate of 0 freezes everything.
         self.policy.shift_values(min(_BIAS_PACE * optimizer.param_groups[0]["lr"], _BIAS_RATE) * common_error)
         return loss

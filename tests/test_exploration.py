@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_pcl import PCL
+from sb3_pcl import PCL, Episodes
 from sb3_pcl.curiosity import appetite, hardship
 from tests.envs import Counter, mean_return
 
@@ -54,6 +54,14 @@ def test_a_body_cools_further_if_it_cannot_fall(terminates, tmp_path):
     calibration.age, before = 10**6, calibration.temperature
     calibration.steer_temperature(randomness=0.3, updates=1)
     assert (calibration.temperature > before) == terminates
+
+
+def test_logs_turn_the_bonus_off_for_good(tmp_path):
+    assert PCL("MlpPolicy", "MountainCar-v0", seed=0).learn(200).policy.calibration.curiosity > 0
+    model = PCL("MlpPolicy", "MountainCar-v0", seed=0).add_episodes(Episodes.collect(None, "MountainCar-v0", 1))
+    model.policy.calibration.grow_older(10_000)
+    model.save(tmp_path / "model")
+    assert PCL.load(tmp_path / "model", "MountainCar-v0").learn(200).policy.calibration.curiosity == 0
 
 
 class Shaky(gym.Env):

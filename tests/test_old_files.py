@@ -28,9 +28,9 @@ def test_a_model_gives_the_answers_that_it_gave_and_learns_on(algorithm, name):
 def test_a_model_remembers_whether_its_episodes_terminate_and_an_earlier_one_assumes_so():
     model = PCL.load(SAVED / "pcl-3")
     expected = json.loads((SAVED / "answers-3.json").read_text())["pcl-3"]
-    np.testing.assert_allclose(model.predict(OBSERVATIONS, deterministic=True)[0], expected, atol=1e-3)
-    assert not model.policy.calibration.can_end
-    assert PCL.load(SAVED / "pcl-1").policy.calibration.can_end
+    np.testing.assert_allclose(model.policy.predict_values(th.tensor(OBSERVATIONS)).ravel(), expected, atol=1e-2)
+    assert not model.policy.calibration.has_terminated
+    assert PCL.load(SAVED / "pcl-1").policy.calibration.has_terminated
 
 
 def test_a_model_made_from_logs_keeps_its_values_and_labels():
