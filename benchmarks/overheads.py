@@ -16,7 +16,7 @@ from torch import nn
 from sb3_pcl import PCL
 
 _ROUNDS = 15
-_STEPS, _UPDATES, _CALLS = 400, 30, 300
+_STEPS, _UPDATES, _CALLS = 400, 32, 300
 
 Work = Callable[[], Any]
 
@@ -101,8 +101,10 @@ def main() -> None:
         row("The same, of 16 environments", "One environment", collecting(PCL, env_id, 16), one)
     for env_id in ("CartPole-v1", "Pendulum-v1", "LunarLander-v3"):
         model, peer = PCL("MlpPolicy", env_id, seed=0).learn(2_000), PPO("MlpPolicy", env_id, device="cpu")
-        updates = repeated(partial(model.train, 1, model.batch_size), _UPDATES)
-        row(f"An update, {env_id}", "The bare network", updates, repeated(bare_update(model), _UPDATES))
+        bare, size = repeated(bare_update(model), _UPDATES), model.policy.calibration.recipe.updates_per_round
+        for name, updates in (("An update, as `learn` makes it", size), ("An update on its own", 1)):
+            calls, _ = repeated(partial(model.train, updates, model.batch_size), _UPDATES // updates)
+            row(f"{name}, {env_id}", "The bare network", (calls, _UPDATES), bare)
         observation = model.observation_space.sample()
         for deterministic in (True, False):
             ours, theirs = (

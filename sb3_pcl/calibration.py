@@ -7,19 +7,19 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_pcl.curiosity import appetite, hardship, unguided
-from sb3_pcl.recipe import Recipe
+from sb3_pcl.curiosity import appetite, hardship, survival, unguided
+from sb3_pcl.recipe import RANDOM_SHARE, Recipe
 
 _FIRST_TEMPERATURE, _COLDEST, _HOTTEST, _STEERING_RATE = 0.01, 1e-5, 10.0, 0.4
 _FIRST_GOAL, _GOAL_HALF_LIFE, _HASTY_TEMPERATURE = 0.9, 10_000, 0.3
 _LAST_RATE, _RATE_HALF_LIFE = 3e-4, 12_000
-_RESTING_RATE, _RESTING_HALF_LIFE = 3e-5, 150_000
 _FOCUS_STEPS = 6000
 _PATIENT_STEPS, _IMPATIENCE_HALF_LIFE = 3000, 60_000
-_CURIOUS_STEPS, _UNGUIDED_STEPS = 8_000, 32_000
+_CURIOUS_STEPS, _UNGUIDED_STEPS, _CENTRED_STEPS = 8_000, 32_000, 4_000
+_RANDOM_HALF_LIFE = 5000
 _AVERAGING_UPDATES = 1000
 _CAUTIOUS_STEPS, _MOST_DOUBT = 10_000, 10.0
-_AGE_AFTER_LOGS = 12_000
+_AGE_AFTER_LOGS, _WEIGHT_AFTER_LOGS = 12_000, 0.05
 _OFFLINE_SHARE, _COLDEST_OFFLINE, _HOTTEST_OFFLINE = 0.03, 0.015, 0.5
 
 
@@ -58,6 +58,7 @@ class Calibration(nn.Module):
         #: See ``curiosity``'s functions of these names. They are not saved, but measured again.
         self.appetite = 0.0
         self.hardship = 0.0
+        self.survival = 0.0
         self.unguided = False
 
     def get_extra_state(self) -> th.Tensor:
@@ -94,10 +95,11 @@ class Calibration(nn.Module):
         self.largest_return = max(self.largest_return, returns.abs().max().item())
         self.scale = self.return_size or 1.0
 
-    def observe_rewards(self, rewards: np.ndarray, terminations: int) -> None:
-        """Take in the rewards of recent steps, in order, and how many stored episodes have terminated."""
+    def observe_rewards(self, rewards: np.ndarray, linked: np.ndarray, terminations: int) -> None:
+        """Take in recent steps' rewards and links, in order, and how many stored episodes have terminated."""
         self.has_terminated = self.has_terminated or terminations > 0
         self.appetite, self.hardship = appetite(rewards, terminations, self.scale), hardship(rewards)
+        self.survival = self.has_terminated * survival(rewards, linked)
         self.unguided = unguided(rewards, self.recipe.continuous)
 
     def fix_temperature(self, ent_coef: float, trust: float) -> None:
@@ -127,9 +129,15 @@ class Calibration(nn.Module):
 
     @property
     def learning_rate(self) -> float:
-        # Once replay holds nothing but success, larger steps would wear away what the failures taught.
-        last = self._falling(_LAST_RATE, _RESTING_RATE * self.recipe.rate_pace, _RESTING_HALF_LIFE * self.recipe.pace)
-        return self._falling(self.recipe.first_rate, last, _RATE_HALF_LIFE * self.recipe.rate_pace)
+        return self._falling(self.recipe.first_rate, _LAST_RATE, _RATE_HALF_LIFE * self.recipe.rate_pace)
+
+    @property
+    def fresh_weight(self) -> float:
+        """What a collected step counts for in the observation statistics.
+
+        A policy learned from logs goes to other states than its logger, and would move its own inputs out of true.
+        """
+        return _WEIGHT_AFTER_LOGS if self.has_logs and self.age >= _AGE_AFTER_LOGS * self.recipe.pace else 1.0
 
     @property
     def doubt(self) -> float:
@@ -138,9 +146,30 @@ class Calibration(nn.Module):
 
     @property
     def curiosity(self) -> float:
-        """The weight of the bonus for unusual observations. Experience and logs take its place."""
+        """The weight of the bonus for unusual observations. Logs take its place, and experience does so for most."""
         youth = 1 - self.age / (_UNGUIDED_STEPS if self.unguided else _CURIOUS_STEPS * self.recipe.curiosity_pace)
-        return 0.0 if self.has_logs else self.appetite * max(youth, 0.0) ** 2
+        early = self.appetite * max(youth, 0.0) ** 2
+        # If all safe states pay alike, nothing else keeps a policy from drifting until it is too late to turn back.
+        lasting = self.recipe.last_wariness * self.survival * self.unguided * min(1 - youth, 1.0)
+        return 0.0 if self.has_logs else early - lasting
+
+    @property
+    def centring(self) -> float:
+        """A centred wariness pays for staying put, which teaches fast but inflates V. So it soon only costs."""
+        if self.curiosity >= 0 or not self.recipe.last_wariness:
+            return 1.0
+        return min(max(2 - self.age / _CENTRED_STEPS, 0.0), 1.0)
+
+    @property
+    def random_share(self) -> float:
+        """How often to act uniformly. In a Box that can be fatal, and would hide all that comes late in an episode."""
+        careful = self._falling(RANDOM_SHARE, self.recipe.last_random_share, _RANDOM_HALF_LIFE * self.recipe.pace)
+        return RANDOM_SHARE + self.survival * (careful - RANDOM_SHARE)
+
+    @property
+    def lags_by_round(self) -> bool:
+        """Whether the lagged network moves by ``tau`` each round, instead of each update."""
+        return self.recipe.is_body and self.has_terminated
 
     @property
     def impatience(self) -> float:

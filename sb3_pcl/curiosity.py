@@ -37,6 +37,11 @@ def unguided(rewards: np.ndarray, continuous: bool) -> bool:
     return bool(rewards.min() == rewards.max() or (continuous and rewards.max() <= 0))
 
 
+def survival(rewards: np.ndarray, linked: np.ndarray) -> float:
+    """1 where nearly every step pays and leads on to another, so that the task is to last; 0 where many do not."""
+    return float(np.interp(np.mean((rewards > 0) * linked), _MOST_STEPS, (0, 1)))
+
+
 def hardship(rewards: np.ndarray) -> float:
     """1 where rewards show the way and lingering does not pay, falling to 0 where either fails.
 

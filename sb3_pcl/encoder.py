@@ -35,10 +35,10 @@ class Standardize(nn.Module):
         saved: Any = self._buffers
         return (values - saved["mean"]).div_(saved["divisor"]).clamp_(-_CLIP, _CLIP).float()
 
-    def observe(self, values: th.Tensor) -> None:
+    def observe(self, values: th.Tensor, weight: float = 1.0) -> None:
         variance, mean = th.var_mean(values.double().reshape(-1, *self.mean.shape), 0, correction=0)
-        self.count += len(values)
-        share, shift = len(values) / self.count.item(), mean - self.mean
+        self.count += weight * len(values)
+        share, shift = weight * len(values) / self.count.item(), mean - self.mean
         self.deviation.copy_(
             ((1 - share) * (self.deviation.double() ** 2 + share * shift**2) + share * variance).sqrt()
         )
@@ -129,9 +129,12 @@ class ObservationEncoder(nn.Module):
             return self._encoders[0](parts[0])
         return self.layout.join([encode(part) for encode, part in zip(self._encoders, parts, strict=True)])
 
-    def observe(self, parts: list[th.Tensor]) -> None:
+    def observe(self, parts: list[th.Tensor], weight: float = 1.0) -> None:
+        """Take in observations. In the statistics that the network's inputs depend on, each counts as ``weight``."""
         for encode, part in zip(self.parts, parts, strict=True):
-            if isinstance(encode, Standardize | OneHot):
+            if isinstance(encode, Standardize):
+                encode.observe(part, weight)
+            elif isinstance(encode, OneHot):
                 encode.observe(part)
 
     def heat(self, inputs: Any) -> np.ndarray | None:

@@ -34,11 +34,12 @@ class Observer:
                 stop = min(start + _CHUNK, ring.total)
                 if policy.encoder.has_statistics:
                     batch = buffer.take(ring, ring.between(start, stop), env)
-                    policy.encoder.observe([part[: stop - start] for part in batch.observations])
+                    weight = calibration.fresh_weight if ring is buffer.recent else 1.0
+                    policy.encoder.observe([part[: stop - start] for part in batch.observations], weight)
                 rewards, linked = ring.rewards_of(ring.between(min(start, stop - _RETURN_STEPS * ring.n_envs), stop))
                 rewards = rewards if env is None else env.normalize_reward(rewards)
                 returns = returns_to_go(th.from_numpy(rewards).double(), th.from_numpy(linked).double() * gamma)
                 # After a surprise the whole stretch counts, or a jackpot would be diluted by a batch of a few steps.
                 calibration.observe_returns(returns, steps=len(returns) if surprised else stop - start)
-                calibration.observe_rewards(rewards, ring.terminations)
+                calibration.observe_rewards(rewards, linked, ring.terminations)
             self._seen[ring] = ring.total, ring.largest_reward

@@ -38,7 +38,6 @@ _INTERVALS = {
     "priority_strength": "[0, 50]",
     "priority_correction": "[0, 1]",
     "fresh_age": "(0, inf)",
-    "random_share": "[0, 1]",
     "averaging": "[0, 1]",
     "min_support": "[0, 1]",
     "conservatism": "[0, inf)",
@@ -57,7 +56,7 @@ class PCL(MadeFromLogs):
     :param learning_starts: How many transitions replay must hold before updates begin.
     :param batch_size: Transitions in an update. Those of a round of updates are rounded up to whole windows.
     :param tau: The Polyak rate at which the lagged network follows the live one, each update. For a Box of three
-        dimensions or more, each round of updates.
+        dimensions or more, each round of updates once an episode has terminated.
     :param gamma: The discount factor.
     :param train_freq: Train every so many vector steps, or ``(n, "episode")``. "auto" trains at a fixed rate of
         transitions, however many environments supply them.
@@ -77,7 +76,7 @@ class PCL(MadeFromLogs):
     :param fresh_age: The mean age of those windows, in transitions.
     :param replay_episodes: If set, learn from whole episodes as published, not from windows: one update on the newest
         steps, then one on this many replayed episodes.
-    :param random_share: The share of actions taken uniformly at random while learning.
+    :param random_share: The share of actions taken uniformly at random while learning. "auto" suits the task.
     :param averaging: ``predict`` uses the weights averaged over about this share of all updates. 0 uses the newest.
     :param min_support: After ``learn_offline``, the policy keeps to actions that the logger took at least this
         often, relative to its likeliest one in the same state. 0 lifts the restriction.
@@ -128,7 +127,7 @@ class PCL(MadeFromLogs):
         fresh_share: float | str = "auto",
         fresh_age: float = 512.0,
         replay_episodes: int | None = None,
-        random_share: float = 0.05,
+        random_share: float | str = "auto",
         averaging: float = 0.25,
         min_support: float = 0.1,
         conservatism: float = 0.025,
@@ -181,8 +180,9 @@ class PCL(MadeFromLogs):
     def _setup_model(self) -> None:
         arguments.check_whole_numbers(self, _LEAST, _OPTIONAL_LEAST)
         arguments.check_numbers(self, _INTERVALS, _OPTIONAL_INTERVALS)
-        if self.fresh_share != "auto":
-            self.fresh_share = arguments.number_in("fresh_share", self.fresh_share, "[0, 1]")
+        for name in ("fresh_share", "random_share"):
+            if getattr(self, name) != "auto":
+                setattr(self, name, arguments.number_in(name, getattr(self, name), "[0, 1]"))
         arguments.check_subclass("replay_buffer_class", self.replay_buffer_class, TrajectoryBuffer)
         if not isinstance(self.full_gradient, bool):
             raise ValueError(f"full_gradient must be True or False, not {self.full_gradient!r}.")
@@ -269,7 +269,8 @@ class PCL(MadeFromLogs):
             left = min(self._total_timesteps - self.num_timesteps, sys.maxsize)  # the budget may be infinite
             steps, episodes = -(-left // env.num_envs), train_freq.frequency
         callback.on_rollout_start()
-        rollout = self._collect(env, callback, replay_buffer, steps, episodes, self.random_share, log_interval)
+        random_share = self.policy.calibration.random_share if self.random_share == "auto" else self.random_share
+        rollout = self._collect(env, callback, replay_buffer, steps, episodes, float(random_share), log_interval)
         self.policy.calibration.grow_older(rollout.episode_timesteps)
         if rollout.continue_training:
             callback.on_rollout_end()

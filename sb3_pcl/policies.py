@@ -85,7 +85,7 @@ class PCLPolicy(LevelsPolicy):
             self.codec.dimensions,
             continuous=self.codec.choices is None,
             many_inputs=self._has_many_inputs,
-            many_states=states >= _MANY_INPUTS,
+            states=states,
             convolves=contains(self.live, CONVOLUTION),
             remembers=contains(self.live, nn.LSTM),
         )

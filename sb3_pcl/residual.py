@@ -24,6 +24,8 @@ class Objective(NamedTuple):
     centre_entropy: bool
     #: The reward for reaching an observation that is a unit more surprising than the batch's mean.
     curiosity: float = 0.0
+    #: How much of that mean is taken off.
+    centring: float = 1.0
     #: The cost of a state's entropy beyond the batch's mean, in multiples of its bonus.
     impatience: float = 0.0
 
@@ -88,7 +90,7 @@ class Paths:
             values = values.sub(_for_steps(offsets, count), alpha=trust)
         if objective.curiosity and policy.encoder.has_statistics:
             surprise = policy.surprise(inputs)
-            values = values.add(surprise - surprise.mean(), alpha=objective.curiosity)
+            values = values.add(surprise.sub(surprise.mean(), alpha=objective.centring), alpha=objective.curiosity)
         errors.addcmul_(batch.alive, values.index_select(0, batch.successors), value=objective.gamma)
         if objective.centre_entropy:
             # Entropy goes with the mask, so its cost would fall on the actions that have many rivals.

@@ -137,7 +137,9 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         policy, calibration, auto = self.policy, self.policy.calibration, self._ent_coef_schedule is None
         objective = Objective(self.gamma, self.path_length, self.trace_decay, self.trust, self.full_gradient, auto)
         if auto and online:
-            objective = objective._replace(curiosity=calibration.curiosity, impatience=calibration.impatience)
+            objective = objective._replace(
+                curiosity=calibration.curiosity, centring=calibration.centring, impatience=calibration.impatience
+            )
         paths = Paths(policy, batch, objective)
         weights = fit_weights = batch.weights * (updates / len(batch.weights))
         if online and auto and policy.codec.choices is None and not self.full_gradient:
@@ -159,7 +161,7 @@ class Trainer(SavedSafely, Collector, OffPolicyAlgorithm):
         if auto:
             rate = policy.optimizer.param_groups[0]["lr"]
             policy.smooth_energies(min(_SMOOTHING_PACE * rate * updates, 1.0))
-        lagged_rate = self.tau if calibration.recipe.lags_by_round else _compounded(self.tau, updates)
+        lagged_rate = self.tau if calibration.lags_by_round else _compounded(self.tau, updates)
         policy.follow_live(lagged_rate, _compounded(calibration.average_rate(self.averaging), updates))
         if auto and online:
             calibration.steer_temperature(policy.distribution.randomness(paths.entropy, batch.step_masks), updates)

@@ -56,6 +56,26 @@ def test_a_body_cools_further_if_it_cannot_fall(terminates, tmp_path):
     assert (calibration.temperature > before) == terminates
 
 
+@pytest.mark.parametrize(
+    ("length", "terminates", "pay", "is_box", "share", "bonus"),
+    [
+        (20, True, 1, True, 0.005, -0.001),
+        (20, True, 1, False, 0.05, -0.001),
+        (20, False, 1, True, 0.05, 0),
+        (20, True, -1, True, 0.05, 0),
+        (1, True, 1, True, 0.05, 0),
+    ],
+    ids=["a Box that can fall", "discrete actions", "cannot fall", "a race", "a bandit"],
+)
+def test_an_old_learner_is_careful_only_where_the_task_is_to_last(length, terminates, pay, is_box, share, bonus):
+    env = gym.wrappers.TransformReward(Counter(length, terminates=terminates), lambda _: pay)
+    env.action_space = spaces.Box(-1, 1, (1,)) if is_box else spaces.Discrete(2)
+    calibration = PCL("MlpPolicy", env, seed=0).learn(300).policy.calibration
+    assert calibration.random_share == pytest.approx(0.05, rel=0.02)
+    calibration.age = 10**7
+    assert (calibration.random_share, calibration.curiosity) == pytest.approx((share, bonus), rel=0.01)
+
+
 def test_logs_turn_the_bonus_off_for_good(tmp_path):
     assert PCL("MlpPolicy", "MountainCar-v0", seed=0).learn(200).policy.calibration.curiosity > 0
     model = PCL("MlpPolicy", "MountainCar-v0", seed=0).add_episodes(Episodes.collect(None, "MountainCar-v0", 1))

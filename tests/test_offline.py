@@ -229,6 +229,15 @@ def test_fine_tuning_starts_from_the_offline_policy_and_does_not_collapse(keep_l
         assert np.median([episode["r"] for episode in model.ep_info_buffer]) > -500  # at random, -1,200
 
 
+def test_fine_tuning_hardly_moves_the_inputs_that_the_offline_policy_knows():
+    logs = bandit_logs([0, 1] * 500, [0, 1] * 500, np.float32([[-1], [1]] * 500), action_space=spaces.Discrete(2))
+    model = train(logs, 10)
+    env = Bandit(lambda *_: 0.0, model.action_space)
+    model.set_env(gym.wrappers.TransformObservation(env, lambda _: np.float32([1]), model.observation_space))
+    # A thousand steps at 1 count as fifty, beside a thousand whose mean is 0.
+    assert model.learn(1000).policy.encoder.parts[0].mean.item() == pytest.approx(50 / 1050, rel=0.25)
+
+
 class Lock(gym.Env):
     """Pays once, after ten right moves in a row out of three each. A wrong one ends the episode."""
 

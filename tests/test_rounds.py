@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 from sb3_pcl import PCL, Episodes
 from sb3_pcl.residual import Objective, Paths
-from tests.envs import Bandit, Counter
+from tests.envs import Counter
 
 
 def weights(network):
@@ -34,9 +34,10 @@ def test_each_step_of_a_round_is_fitted_once_and_only_logged_ones_are_pulled():
     th.testing.assert_close(pulled, expected, rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize(("dimensions", "left"), [(2, 0.9**4), (3, 0.9)])
-def test_the_lagged_network_follows_by_update_or_for_a_body_by_round(dimensions, left):
-    env = Bandit(lambda action, *_: action.sum(), spaces.Box(-1, 1, (dimensions,)))
+@pytest.mark.parametrize(("dimensions", "falls", "left"), [(2, True, 0.9**4), (3, False, 0.9**4), (3, True, 0.9)])
+def test_the_lagged_network_follows_by_update_or_for_a_body_that_falls_by_round(dimensions, falls, left):
+    env = Counter(terminates=falls)
+    env.action_space = spaces.Box(-1, 1, (dimensions,))
     model = PCL("MlpPolicy", env, tau=0.1, seed=0).learn(200)
     before = copy.deepcopy(model.policy.lagged)
     model.train(4, 32)
