@@ -32,7 +32,7 @@ class Calibration(nn.Module):
 
     _SAVED = (
         *("temperature", "scale", "return_size", "largest_return", "steps_observed", "age", "updates", "caution"),
-        *("has_terminated", "has_logs"),  # since model format 3
+        *("terminations", "has_logs"),  # since model format 3
     )
     # Only numbers live here, and nn.Module's way of setting them is slow.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
@@ -53,8 +53,9 @@ class Calibration(nn.Module):
         self.updates = 0.0
         #: How closely the policy keeps to logged actions: 1 on new logs, falling to 0 with experience of its own.
         self.caution = 0.0
-        #: Whether any episode has terminated, and whether logs or demonstrations were ever given.
-        self.has_terminated = self.has_logs = False
+        #: The most terminations that replay has counted, and whether logs or demonstrations were ever given.
+        self.terminations = 0
+        self.has_logs = False
         #: See ``curiosity``'s functions of these names. They are not saved, but measured again.
         self.appetite = 0.0
         self.hardship = 0.0
@@ -67,7 +68,7 @@ class Calibration(nn.Module):
     def set_extra_state(self, state: th.Tensor) -> None:
         values = state.tolist()
         if len(values) == len(self._SAVED) - 2:  # an earlier format: keep its entropy goal, and go by its caution
-            values += [True, values[-1] > 0]
+            values += [1, values[-1] > 0]
         vars(self).update(zip(self._SAVED, values, strict=True))
 
     def grow_older(self, steps: int) -> None:
@@ -97,8 +98,8 @@ class Calibration(nn.Module):
 
     def observe_rewards(self, rewards: np.ndarray, linked: np.ndarray, terminations: int) -> None:
         """Take in recent steps' rewards and links, in order, and how many stored episodes have terminated."""
-        self.has_terminated = self.has_terminated or terminations > 0
-        self.appetite, self.hardship = appetite(rewards, terminations, self.scale), hardship(rewards)
+        self.terminations = max(self.terminations, terminations)
+        self.appetite, self.hardship = appetite(rewards, self.terminations, self.scale), hardship(rewards)
         self.survival = self.has_terminated * survival(rewards, linked)
         self.unguided = unguided(rewards, self.recipe.continuous)
 
@@ -126,6 +127,10 @@ class Calibration(nn.Module):
         """
         wanted = min(max(_OFFLINE_SHARE * (value - 1), _COLDEST_OFFLINE), _HOTTEST_OFFLINE)
         self.temperature += 0.05 * (wanted - self.temperature)
+
+    @property
+    def has_terminated(self) -> bool:
+        return self.terminations > 0
 
     @property
     def learning_rate(self) -> float:

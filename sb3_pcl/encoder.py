@@ -36,6 +36,8 @@ class Standardize(nn.Module):
         return (values - saved["mean"]).div_(saved["divisor"]).clamp_(-_CLIP, _CLIP).float()
 
     def observe(self, values: th.Tensor, weight: float = 1.0) -> None:
+        if weight < 1:  # unless the clip hides them: then the statistics are of no use as they stand
+            weight = max(weight, self.forward(values).flatten(1).abs().amax(1).eq(_CLIP).float().mean().item())
         variance, mean = th.var_mean(values.double().reshape(-1, *self.mean.shape), 0, correction=0)
         self.count += weight * len(values)
         share, shift = weight * len(values) / self.count.item(), mean - self.mean

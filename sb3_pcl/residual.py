@@ -11,6 +11,9 @@ from sb3_pcl.networks import PiVNetwork
 from sb3_pcl.policies import Estimates, PCLPolicy
 from sb3_pcl.trajectories import Batch
 
+# The largest share of a step's reward that a negative bonus may take.
+_MOST_COST = 0.5
+
 
 class Objective(NamedTuple):
     """What the loss depends on besides the policy and the batch. See ``PCL`` for the fields it shares."""
@@ -88,10 +91,10 @@ class Paths:
             # The trust term must not credit an action for its rivals' absence, so it moves with the offset.
             errors.add_(offsets[:count], alpha=trust)
             values = values.sub(_for_steps(offsets, count), alpha=trust)
+        next_values = values.index_select(0, batch.successors)
         if objective.curiosity and policy.encoder.has_statistics:
-            surprise = policy.surprise(inputs)
-            values = values.add(surprise.sub(surprise.mean(), alpha=objective.centring), alpha=objective.curiosity)
-        errors.addcmul_(batch.alive, values.index_select(0, batch.successors), value=objective.gamma)
+            next_values = next_values + self._bonuses(objective)
+        errors.addcmul_(batch.alive, next_values, value=objective.gamma)
         if objective.centre_entropy:
             # Entropy goes with the mask, so its cost would fall on the actions that have many rivals.
             impatience = objective.impatience if legal is None else 0.0
@@ -103,6 +106,16 @@ class Paths:
             # A path fades where the next action is one that the policy would no longer take.
             links[:-1].mul_(self.log_ratios[1:].exp().sqrt_())
         return path_sums(errors, links, objective.path_length) + q
+
+    def _bonuses(self, objective: Objective) -> th.Tensor:
+        """What each step earns for how unusual its next observation is."""
+        surprise = self._policy.surprise(self._inputs)
+        surprise = surprise.sub(surprise.mean(), alpha=objective.centring)
+        bonuses = surprise.index_select(0, self._batch.successors).mul_(objective.curiosity)
+        if objective.curiosity > 0:
+            return bonuses
+        # If a step cost more than it paid, ending the episode would be the best way out of a rare state.
+        return bonuses.maximum(self._batch.rewards.clamp(min=0).mul_(-_MOST_COST / self._policy.calibration.scale))
 
     def residuals(self, first: int = 0, stride: int = 1) -> Residuals:
         """How far the live network now is from the targets of every ``stride``-th step."""

@@ -84,6 +84,34 @@ def test_logs_turn_the_bonus_off_for_good(tmp_path):
     assert PCL.load(tmp_path / "model", "MountainCar-v0").learn(200).policy.calibration.curiosity == 0
 
 
+def test_a_learner_stays_wary_without_its_buffer(tmp_path):
+    PCL("MlpPolicy", "CartPole-v1", seed=0).learn(1500).save(tmp_path / "model")
+    assert PCL.load(tmp_path / "model", "CartPole-v1").learn(200).policy.calibration.appetite < -0.01
+
+
+class Storm(gym.Env):
+    """Every step pays. In a storm, which is rare, action 1 ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.storms = False
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        wrecked = self.storms and bool(action)
+        self.storms ^= self.np_random.random() < (1 / 40 if self.storms else 1 / 500)
+        return np.float32([self.storms]), 1.0, wrecked, False, {}
+
+
+@pytest.mark.slow
+def test_wariness_never_makes_ending_the_way_out_of_a_rare_state():
+    model = PCL("MlpPolicy", gym.wrappers.TimeLimit(Storm(), 500), seed=0)
+    for _ in range(2):
+        assert model.learn(20_000).action_probabilities(np.float32([[1]]))[0, 0] > 0.9
+
+
 class Shaky(gym.Env):
     """Action 1 pays less, and only makes the sensor noisier."""
 

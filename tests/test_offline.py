@@ -229,13 +229,14 @@ def test_fine_tuning_starts_from_the_offline_policy_and_does_not_collapse(keep_l
         assert np.median([episode["r"] for episode in model.ep_info_buffer]) > -500  # at random, -1,200
 
 
-def test_fine_tuning_hardly_moves_the_inputs_that_the_offline_policy_knows():
+# A thousand steps count as fifty, beside a thousand whose mean is 0, unless they are too far out to be told apart.
+@pytest.mark.parametrize(("seen", "least", "most"), [(1, 0.035, 50 / 1050), (1000, 100, 500)])
+def test_fine_tuning_hardly_moves_the_inputs_that_the_offline_policy_knows(seen, least, most):
     logs = bandit_logs([0, 1] * 500, [0, 1] * 500, np.float32([[-1], [1]] * 500), action_space=spaces.Discrete(2))
     model = train(logs, 10)
     env = Bandit(lambda *_: 0.0, model.action_space)
-    model.set_env(gym.wrappers.TransformObservation(env, lambda _: np.float32([1]), model.observation_space))
-    # A thousand steps at 1 count as fifty, beside a thousand whose mean is 0.
-    assert model.learn(1000).policy.encoder.parts[0].mean.item() == pytest.approx(50 / 1050, rel=0.25)
+    model.set_env(gym.wrappers.TransformObservation(env, lambda _: np.float32([seen]), model.observation_space))
+    assert least < model.learn(1000).policy.encoder.parts[0].mean.item() <= most
 
 
 class Lock(gym.Env):
