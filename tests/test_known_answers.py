@@ -21,7 +21,7 @@ def values_of(model, observations):
 @pytest.mark.parametrize("stochastic", [False, True])
 def test_pi_and_v_match_soft_value_iteration(stochastic):
     env = Tabular(stochastic)
-    model = PCL("MlpPolicy", env, ent_coef=0.5, gamma=0.9, seed=0).learn(40_000)
+    model = PCL("MlpPolicy", env, ent_coef=0.5, gamma=0.9, seed=0).learn(20_000)
     exact_pi, exact_values = env.soft_optimum(gamma=0.9, temperature=0.5)
 
     states, actions = (th.as_tensor(index.ravel()) for index in np.indices(exact_pi.shape))
